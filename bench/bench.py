@@ -28,9 +28,10 @@ def pace(speed_up: float) -> str:
 
 def require_agreement(row: Row, ours: Timing, theirs: Timing) -> None:
     """A time means nothing unless both sides did the same job."""
-    expected = ours.output[: theirs.output.size].astype(np.float64)
+    count = min(ours.output.size, theirs.output.size)
+    expected = ours.output[:count].astype(np.float64)
     allowed = row.agreement * (np.abs(expected) + np.median(np.abs(expected)))
-    if not np.all(np.abs(theirs.output - expected) <= allowed):
+    if not np.all(np.abs(theirs.output[:count] - expected) <= allowed):
         sys.exit(f"{row.title}: the values differ from those of {row.peer_title}")
 
 

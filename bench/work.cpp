@@ -2,7 +2,9 @@
 
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/judge.hpp"
+#include "conformance/judge/pieces.hpp"
 #include "conformance/ops/operation.hpp"
+#include "conformance/run/check.hpp"
 #include "reference/ops/beta/beta.hpp"
 #include "reference/ops/quantile/quantile.hpp"
 #include "reference/ops/rankdata/rankdata.hpp"
@@ -57,14 +59,18 @@ struct Judged {
   }
 };
 
-// All that `lastbit check` computes.
+// All that `lastbit check` computes. Returns the start of the truth, which is worked out
+// beforehand.
 std::function<Job(Inputs&)> whole_check(const std::string& op, const Params& params,
                                         const Names& names) {
   return [=](Inputs& inputs) {
-    return [job = std::make_shared<Judged>(op, params, names, inputs)] {
-      Truth truth = truth_of(job->problem);
-      job->require_pass(judge(job->problem, truth, job->contract, job->outputs));
-      return decided(std::move(truth.at("y")));
+    const auto job = std::make_shared<Judged>(op, params, names, inputs);
+    const Tensor truth = rounded_truth(Pieces(job->problem)).at("y");
+    Tensor start(truth.dtype(), {std::min(truth.size(), Index{1} << 20)});
+    std::ranges::copy(truth.bytes().first(start.bytes().size()), start.bytes().begin());
+    return [job, start] {
+      job->require_pass(judge_external(job->problem, job->contract, job->outputs));
+      return start;
     };
   };
 }

@@ -1,6 +1,7 @@
 // The commands for kernels that run elsewhere: cases, truth and check.
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
+#include "conformance/judge/pieces.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/run/jobs.hpp"
@@ -46,18 +47,14 @@ int write_truth(const Options& options) {
   if (options.out.ends_with(".npy") || options.out.ends_with(".npz"))
     reject("{}: truth writes safetensors, so --out needs another extension", options.out);
   const JobLimit limit(options.jobs);
+  const Case problem = read_case(options.case_path, options.overrides.overrides());
   Tensors outputs;
-  for (auto& [name, truth] :
-       truth_of(read_case(options.case_path, options.overrides.overrides()))) {
-    if (!truth.undecided.empty()) {
-      fmt::print(stderr,
-                 "lastbit: {}: {} elements of {}, the first at {}, are undecided at the precision "
-                 "limit; nothing is written\n",
-                 options.case_path, truth.undecided.size(), name,
-                 to_string(unravel(truth.undecided[0], truth.rounded.shape())));
-      return exit_status(Status::incomplete);
-    }
-    outputs[name] = std::move(truth.rounded);
+  try {
+    outputs = rounded_truth(Pieces(problem));
+  } catch (const std::range_error& undecided) {
+    fmt::print(stderr, "lastbit: {}: {}; nothing is written\n", options.case_path,
+               undecided.what());
+    return exit_status(Status::incomplete);
   }
   if (const Path folder = Path(options.out).parent_path();
       !folder.empty() && !std::filesystem::exists(folder, absent))

@@ -82,7 +82,6 @@ int reproduce(const Options& options) {
 
   Report report;
   const std::vector<Backend> backends = options.backends.load();
-  // The trial keeps what it works out for each contract, so the candidates must outlast it.
   std::vector<Candidate> candidates;
   for (const Backend& backend : backends) {
     if (!backend.info.unavailable.empty() && options.backends.chosen())
@@ -95,11 +94,13 @@ int reproduce(const Options& options) {
   if (candidates.empty() && report.gaps.empty())
     report.gaps.push_back(fmt::format("no chosen kernel offers {} in {}", problem.op,
                                       name_of(first_format(problem))));
+  std::vector<Attempt> attempts;
   for (const Candidate& candidate : candidates) {
     const std::unique_ptr<Session> session = candidate.backend.connect();
-    report.results.push_back(options.graph ? trial.replay_graph(candidate, *session)
-                                           : trial.run(candidate, *session));
+    attempts.push_back({candidate, options.graph ? trial.execute_graph(candidate, *session)
+                                                 : trial.execute(candidate, *session)});
   }
+  report.results = options.graph ? trial.as_they_ended(attempts) : trial.judge(attempts);
   decide_bias(report.results);
 
   for (const Result& result : report.results)

@@ -66,18 +66,10 @@ std::vector<Recipe> recipes_of(const Selection& chosen) {
   return recipes;
 }
 
-Timing time_kernel(Trial& trial, const Candidate& candidate, Session& session, int runs) {
-  const Case& problem = trial.problem();
-  Timing timing = {candidate.subject(first_format(problem)), problem.id};
-  Execution execution =
-      session.run({.kernel = candidate.position, .problem = problem, .timed_runs = runs});
-  const Result result =
-      execution.status == Status::pass
-          ? judge(problem, trial.truth(), candidate.contract, execution.outputs, execution.seen)
-          : result_of(execution);
+Timing timing_of(const Result& result, std::vector<double> times) {
+  Timing timing = {result.subject, result.case_id};
   timing.status = result.status;
   timing.reason = result.findings.empty() ? result.reason : result.findings[0].message;
-  std::vector<double>& times = execution.milliseconds;
   if (times.empty()) return timing;
   std::ranges::sort(times);
   timing.median_ms = times[times.size() / 2];
@@ -99,19 +91,25 @@ std::vector<Timing> time_cases(const std::vector<Recipe>& recipes,
   std::vector<Timing> timings;
   for (const Recipe& recipe : recipes) {
     std::optional<Trial> trial;
-    const std::size_t first = timings.size();
+    std::vector<Attempt> attempts;
     for (const Candidate& candidate : candidates) {
       if (interrupted() || !candidate.offers(recipe.op, recipe.dtype)) continue;
       if (!trial) {
         Case problem = recipe.build(options.selection.seed);
         problem.layout = Layout::contiguous;
-        trial.emplace(std::move(problem), Trial::Options());
+        trial.emplace(std::move(problem), Trial::Options{.suggest_contracts = false});
       }
       std::unique_ptr<Session>& session = sessions[&candidate.backend];
       if (!session) session = candidate.backend.connect();
-      timings.push_back(time_kernel(*trial, candidate, *session, options.runs));
+      attempts.push_back({candidate, session->run({.kernel = candidate.position,
+                                                   .problem = trial->problem(),
+                                                   .timed_runs = options.runs})});
     }
-    set_ratios(std::span(timings).subspan(first));
+    if (!trial) continue;
+    const std::vector<Result> results = trial->judge(attempts);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      timings.push_back(timing_of(results[i], attempts[i].execution.milliseconds));
+    set_ratios(std::span(timings).last(results.size()));
   }
   return timings;
 }

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cmath>
 #include <set>
-#include <unordered_set>
 
 namespace lastbit {
 namespace {
@@ -50,7 +49,7 @@ std::optional<Lean> lean_of(const Tensor& got, const TrueTensor& truth, const Al
   return Lean{outward(t), outward(rounded), explained, std::bit_cast<std::uint64_t>(t) << 12 >> 36};
 }
 
-void add(BiasSample& total, const BiasSample& part) {
+void pool(BiasSample& total, const BiasSample& part) {
   total.units += part.units;
   total.lean_from_truth += part.lean_from_truth;
   total.lean_from_rounded += part.lean_from_rounded;
@@ -83,12 +82,12 @@ Finding bias_finding(const BiasSample& sample, std::string_view scope) {
 
 }  // namespace
 
-BiasSample sample_bias(const Tensor& got, const TrueTensor& truth, const Allowance& allowance) {
-  BiasSample sample = {.format = got.dtype()};
-  if (truth.offset.empty() || !truth.undecided.empty()) return sample;
+void BiasSampler::add(const Tensor& got, const TrueTensor& truth, const Allowance& allowance,
+                      Index whole_size) {
+  sample_.format = got.dtype();
+  if (truth.offset.empty() || !truth.undecided.empty()) return;
   const Index length = allowance.unit_length;
-  const Index stride = got.size() / most_elements | 1;
-  std::unordered_set<std::uint64_t> seen;
+  const Index stride = whole_size / most_elements | 1;
   for (Index unit = 0; unit * length < got.size(); unit += stride) {
     Lean sum;
     double count = 0;
@@ -100,14 +99,13 @@ BiasSample sample_bias(const Tensor& got, const TrueTensor& truth, const Allowan
       ++count;
     }
     const std::uint64_t key = allowance.unit_keys.empty() ? sum.key : allowance.unit_keys[unit];
-    if (count == 0 || !seen.insert(key).second) continue;
-    add(sample, {.units = 1,
-                 .lean_from_truth = sum.from_truth / count,
-                 .lean_from_rounded = sum.from_rounded / count,
-                 .explained = sum.explained / count});
-    sample.fingerprint += key * (key | 1);
+    if (count == 0 || !seen_.insert(key).second) continue;
+    pool(sample_, {.units = 1,
+                   .lean_from_truth = sum.from_truth / count,
+                   .lean_from_rounded = sum.from_rounded / count,
+                   .explained = sum.explained / count});
+    sample_.fingerprint += key * (key | 1);
   }
-  return sample;
 }
 
 void decide_bias(std::span<Result> results) {
@@ -127,7 +125,7 @@ void decide_bias(std::span<Result> results) {
     BiasSample total = {.format = key.second};
     std::set<std::uint64_t> repeats;
     for (const Result* result : members)
-      if (repeats.insert(result->bias.fingerprint).second) add(total, result->bias);
+      if (repeats.insert(result->bias.fingerprint).second) pool(total, result->bias);
     Result& best = **std::ranges::max_element(
         members, {}, [&](const Result* result) { return excess(result->bias, p); });
     if (excess(best.bias, p) > 0)

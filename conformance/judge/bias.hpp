@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <unordered_set>
 
 #include "conformance/judge/allowance.hpp"
 #include "conformance/model/result.hpp"
@@ -10,7 +11,17 @@ namespace lastbit {
 // The chance that a run of sound kernels gets any bias finding. docs/bounds.md has the assumptions.
 inline constexpr double bias_false_alarm_rate = 1e-6;
 
-BiasSample sample_bias(const Tensor& got, const TrueTensor& truth, const Allowance& allowance);
+// Samples one output, whole or a piece at a time.
+class BiasSampler {
+ public:
+  void add(const Tensor& got, const TrueTensor& truth, const Allowance& allowance,
+           Index whole_size);
+  const BiasSample& sample() const { return sample_; }
+
+ private:
+  BiasSample sample_;
+  std::unordered_set<std::uint64_t> seen_;
+};
 
 // Tests each case, and each subject's cases together, for a lean toward or away from zero.
 // A subject that leans gets one finding, on the case that shows it best.

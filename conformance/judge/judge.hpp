@@ -16,6 +16,9 @@ struct Observations {
 // The NaN that a runner fills an output with. No arithmetic gives its payload.
 std::uint64_t poison_pattern(DType format);
 
+// A kernel whose first input is `input` may take smaller values of a `tensor` for zero.
+double flush_limit(const Contract& contract, DType input, DType tensor);
+
 // What one contract accepts for one case. It is costly to make and serves any number of kernels.
 // The case, truth and contract must outlive it.
 class Expectation {
@@ -38,24 +41,23 @@ class Expectation {
     Allowances allowances;
   };
 
+  const Case& problem() const { return problem_; }
+  const Reading& reading() const { return reading_; }
+  // Of the case as a kernel that flushes subnormals sees it, where that is another.
+  const std::optional<Reading>& flushed() const { return flushed_; }
+
  private:
   Result walk(const Tensors& outputs, const Observations& seen,
               std::vector<double>* severities) const;
   Reading read(const Case& problem, std::shared_ptr<const Truth> truth) const;
-  void judge_nan_places(const Observations& seen, Result& result) const;
 
   const Case& problem_;
   const Contract& contract_;
   Reading reading_;
-  // The case as a kernel that flushes subnormals sees it.
   std::optional<Reading> flushed_;
 };
 
 Result judge(const Case& problem, const Truth& truth, const Contract& contract,
              const Tensors& outputs, const Observations& seen = {});
-
-// The names of the shipped contracts under which these outputs pass.
-std::vector<std::string> contracts_met(const Case& problem, const Truth& truth,
-                                       const Tensors& outputs, const Observations& seen = {});
 
 }  // namespace lastbit

@@ -2,6 +2,7 @@
 
 #include "conformance/io/json_fields.hpp"
 #include "conformance/judge/bias.hpp"
+#include "conformance/judge/panel.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/testing/helpers.hpp"
@@ -134,17 +135,17 @@ TEST(Judge, ZerosAndNegatedOutputsPassUnderNoContract) {
         "attention-f16-finite_bias_hides_nothing", "beta-f32-near_poles", "betaln-f32-both_huge",
         "quantile-bf16-random", "rankdata-f32-random"}) {
     const Case problem = recipe_named(id).build(1);
-    const Truth truth = truth_of(problem);
-    const Tensor& y = truth.at("y").rounded;
-    EXPECT_THAT(contracts_met(problem, truth, {{"y", Tensor(y.dtype(), y.shape())}}), IsEmpty())
+    Pieces pieces(problem);
+    const auto met_by = [&](const Tensor& y) {
+      return contracts_met(pieces, std::array{Submission{shipped_contract("default"), {{"y", y}}}})
+          .front();
+    };
+    const Tensor& y = pieces.truth().at("y").rounded;
+    EXPECT_THAT(met_by(Tensor(y.dtype(), y.shape())), IsEmpty()) << id;
+    EXPECT_THAT(met_by(tabulate(y.dtype(), y.shape(), [&](Index flat) { return -y.at(flat); })),
+                IsEmpty())
         << id;
-    EXPECT_THAT(
-        contracts_met(
-            problem, truth,
-            {{"y", tabulate(y.dtype(), y.shape(), [&](Index flat) { return -y.at(flat); })}}),
-        IsEmpty())
-        << id;
-    EXPECT_THAT(contracts_met(problem, truth, {{"y", y}}), Contains("h100")) << id;
+    EXPECT_THAT(met_by(y), Contains("h100")) << id;
   }
 }
 

@@ -15,8 +15,6 @@
 namespace lastbit {
 namespace {
 
-constexpr std::size_t findings_per_kind = 3;
-
 bool same_value(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 double finite_ratio(Wide numerator, Wide denominator) {
@@ -108,10 +106,8 @@ class Walk {
       for (const Mismatch& mismatch : mismatches) keep_if_among_worst(kind, mismatch);
   }
 
-  bool is_vacuous() const {
-    // The second test catches zeros where a few large elements make up the truth.
-    return 2 * counts_.uninformative > visited_ ||
-           (truth_energy_ > 0 && 4 * uninformative_energy_ > truth_energy_);
+  Information information() const {
+    return {visited_, counts_.uninformative, truth_energy_, uninformative_energy_};
   }
 
   void report(Result& result) const {
@@ -343,6 +339,10 @@ class Walk {
                       format_.dtype,
                       output_.got.at(flat),
                       expected(flat)};
+    if (output_.place) {
+      result.index = output_.place->region.place(result.index);
+      result.flat = ravel(result.index, output_.place->whole);
+    }
     if (!std::isfinite(result.expected) || allowance_.rule_at(flat) == Rule::replaced)
       return result;
     const Wide t = truth_.value(flat);
@@ -371,7 +371,20 @@ class Walk {
 
 }  // namespace
 
-bool OutputJudge::judge_into(Result& result) const {
+void Information::add(const Information& other) {
+  elements += other.elements;
+  uninformative += other.uninformative;
+  truth_energy += other.truth_energy;
+  uninformative_energy += other.uninformative_energy;
+}
+
+bool Information::is_vacuous() const {
+  // The second test catches zeros where a few large elements make up the truth.
+  return 2 * uninformative > elements ||
+         (truth_energy > 0 && 4 * uninformative_energy > truth_energy);
+}
+
+Information OutputJudge::judge_into(Result& result) const {
   const Energy energy =
       reading.allowance.vacuity == Vacuity::tenth_of_rms ? energy_of(reading) : Energy();
   if (severities != nullptr) severities->assign(got.size(), -INFINITY);
@@ -381,7 +394,7 @@ bool OutputJudge::judge_into(Result& result) const {
                  [&](Index first, Index end) { parts[first / walk_length].visit_all(first, end); });
   for (const Walk& part : parts) walk.absorb(part);
   walk.report(result);
-  return walk.is_vacuous();
+  return walk.information();
 }
 
 std::string describe(const Element& element) {

@@ -3,6 +3,7 @@
 #include "conformance/judge/allowance.hpp"
 #include "conformance/model/case.hpp"
 #include "conformance/model/result.hpp"
+#include "conformance/ops/region.hpp"
 
 namespace lastbit {
 
@@ -11,8 +12,28 @@ struct OutputReading {
   const Allowance& allowance;
 };
 
+inline constexpr std::size_t findings_per_kind = 3;
+
+// How much of an output is accepted though it is far from the truth.
+struct Information {
+  Index elements = 0;
+  Index uninformative = 0;
+  Wide truth_energy = 0;
+  Wide uninformative_energy = 0;
+
+  void add(const Information& other);
+  // Whether the output as a whole shows nothing.
+  bool is_vacuous() const;
+};
+
 // Compares one output with its truth, element by element.
 struct OutputJudge {
+  // Where `got` lies in a larger output, whose positions the findings then give.
+  struct Place {
+    const Region& region;
+    const Shape& whole;
+  };
+
   const std::string& name;
   const Tensor& got;
   const Format& format;
@@ -24,9 +45,10 @@ struct OutputJudge {
   const Case* problem = nullptr;              // for the error map
   std::vector<double>* severities = nullptr;  // see Expectation::rate()
   bool screens = true;                        // without it, the plain rule judges every element
+  std::optional<Place> place;
 
-  // Adds findings and statistics. Returns whether the output as a whole shows nothing.
-  bool judge_into(Result& result) const;
+  // Adds findings and statistics.
+  Information judge_into(Result& result) const;
 };
 
 // "y[0,3]: got 1.00000048, expected 1 (4 ulp off; the bound is 1 ulp before rounding)"

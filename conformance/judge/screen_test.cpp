@@ -57,7 +57,8 @@ auto summary(const Output& output, bool screens) {
                                    .reading = {output.truth, output.allowance},
                                    .problem = &problem,
                                    .screens = screens}
-                           .judge_into(result);
+                           .judge_into(result)
+                           .is_vacuous();
   std::vector<std::string> messages;
   messages.reserve(result.findings.size());
   for (const Finding& finding : result.findings) messages.push_back(finding.message);

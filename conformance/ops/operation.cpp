@@ -57,11 +57,9 @@ std::vector<OutputSpec> outputs_of(const Case& problem) {
 Truth truth_of(const Case& problem) { return operation_named(problem.op).truth(problem); }
 
 Tensor leading_part(const Tensor& tensor, int axes) {
-  Shape shape = tensor.shape();
-  for (int axis = 0; axis < axes; ++axis) shape[axis] = std::min<Index>(shape[axis], 1);
-  Tensor part(tensor.dtype(), shape);
-  std::ranges::copy(tensor.bytes().first(part.bytes().size()), part.bytes().begin());
-  return part;
+  Region region = Region::all_of(tensor.shape());
+  for (Index& extent : std::span(region.shape).first(axes)) extent = std::min<Index>(extent, 1);
+  return cut(tensor, region);
 }
 
 Truth only_y(TrueTensor y) {

@@ -6,6 +6,7 @@
 #include "conformance/contract/contract.hpp"
 #include "conformance/judge/allowance.hpp"
 #include "conformance/model/params.hpp"
+#include "conformance/ops/region.hpp"
 
 namespace lastbit {
 
@@ -47,6 +48,9 @@ struct Operation {
   Case (*first_alone)(const Case&);
   // The inputs that decide one output element, as lines of text.
   std::string (*explain)(const Case&, std::string_view output, Index flat);
+  // How a large y may be cut, and the inputs that give just one region of it. Both may be null.
+  Cutting (*cutting)(const Case&);
+  Tensors (*inputs_for)(const Case&, const Region&);
 };
 
 const std::vector<Operation>& operations();

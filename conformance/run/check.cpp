@@ -1,7 +1,7 @@
 #include "conformance/run/check.hpp"
 
 #include "conformance/judge/bias.hpp"
-#include "conformance/judge/judge.hpp"
+#include "conformance/judge/panel.hpp"
 #include "conformance/ops/operation.hpp"
 #include "conformance/run/jobs.hpp"
 
@@ -55,10 +55,11 @@ Report report_on(std::vector<Result> results, const Contract& contract) {
 
 Result judge_external(const Case& problem, const Contract& contract, const Tensors& outputs) {
   const std::vector<OutputSpec> specs = outputs_of(problem);
-  const Truth truth = truth_of(problem);
-  Result result = judge(problem, truth, contract, outputs);
+  Pieces pieces(problem);
+  const std::array submitted = {Submission{contract, outputs}};
+  Result result = judge_all(pieces, submitted).front();
+  suggest_contracts(pieces, submitted, {&result, 1});
   result.subject.backend = result.subject.execution = external;
-  if (result.status == Status::fail) result.would_meet = contracts_met(problem, truth, outputs);
   for (const auto& [name, tensor] : outputs)
     if (!problem.inputs.contains(name) &&
         std::ranges::find(specs, name, &OutputSpec::name) == specs.end())

@@ -101,8 +101,8 @@ Part part_for(const Qualification& plan, const Backend& backend) {
 
 // A kernel that is at fault dies of its own signal. These two come from an operator, a scheduler
 // or the system's memory limit.
-bool was_killed_from_outside(const Result& result) {
-  return std::ranges::any_of(result.findings, [](const Finding& finding) {
+bool was_killed_from_outside(const std::vector<Finding>& findings) {
+  return std::ranges::any_of(findings, [](const Finding& finding) {
     return finding.kind == Kind::crash && (finding.message.find("signal 9 ") != std::string::npos ||
                                            finding.message.find("signal 15 ") != std::string::npos);
   });
@@ -309,7 +309,8 @@ class Run {
     std::vector<Result> results = task.mode == Mode::runtime_check ? check_runtimes(task, sessions)
                                                                    : run_case(task, sessions);
     // What stopped this run may have killed the kernel's process too.
-    if (interrupted() && std::ranges::any_of(results, was_killed_from_outside)) return;
+    if (interrupted() && std::ranges::any_of(results, was_killed_from_outside, &Result::findings))
+      return;
     for (Result& result : results) file_under(task, result);
     const std::string line = journal_ && !results.empty() ? to_json_line(results) : "";
     const std::scoped_lock lock(mutex_);
@@ -359,35 +360,42 @@ class Run {
     Trial::Options options = plan_.trial;
     options.repeat = options.repeat && recipe.traits.repeated;
     std::optional<Trial> trial;
-    std::vector<Result> results;
+    std::vector<Attempt> attempts;
     for (const Candidate& candidate : candidates_) {
       if (!candidate.offers(recipe.op, recipe.dtype) ||
           (task.mode != Mode::kernel && !candidate.backend.info.has_runtime))
         continue;
-      if (count_hangs(candidate, 0) >= hangs_before_giving_up) {
-        results.push_back({candidate.subject(recipe.dtype), recipe.id, Status::incomplete,
-                           fmt::format("not run, since the kernel hung on {} other cases",
-                                       hangs_before_giving_up)});
-        continue;
-      }
       if (!trial) trial.emplace(recipe.build(plan_.trial.seed), options);
-      Session& session = session_of(candidate.backend, sessions);
-      Tensors outputs;
-      const auto attempt = [&] {
-        return task.mode == Mode::graph_replay ? trial->replay_graph(candidate, session)
-                                               : trial->run(candidate, session, &outputs);
-      };
-      Result& result = results.emplace_back(attempt());
-      if (was_killed_from_outside(result)) result = attempt();
-      count_hangs(candidate, result.has(Kind::timeout) ? 1 : 0);
-      if (result.status == Status::fail)
-        storing([&] { save_failure(plan_.folder, trial->problem(), result); });
-      if (plan_.on_outputs && !outputs.empty()) {
+      attempts.push_back({candidate, execute(task.mode, *trial, candidate, sessions)});
+    }
+    if (!trial) return {};
+    std::vector<Result> results =
+        task.mode == Mode::graph_replay ? trial->as_they_ended(attempts) : trial->judge(attempts);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i].status == Status::fail)
+        storing([&] { save_failure(plan_.folder, trial->problem(), results[i]); });
+      // Only outputs that were judged have a layout.
+      if (plan_.on_outputs && !results[i].layout.empty()) {
         const std::scoped_lock lock(mutex_);
-        plan_.on_outputs(recipe, trial->truth(), outputs, result);
+        plan_.on_outputs(recipe, trial->truth(), attempts[i].execution.outputs, results[i]);
       }
     }
     return results;
+  }
+
+  Execution execute(Mode mode, const Trial& trial, const Candidate& candidate, Sessions& sessions) {
+    if (count_hangs(candidate, 0) >= hangs_before_giving_up)
+      return {Status::incomplete, fmt::format("not run, since the kernel hung on {} other cases",
+                                              hangs_before_giving_up)};
+    Session& session = session_of(candidate.backend, sessions);
+    const auto once = [&] {
+      return mode == Mode::graph_replay ? trial.execute_graph(candidate, session)
+                                        : trial.execute(candidate, session);
+    };
+    Execution execution = once();
+    if (was_killed_from_outside(execution.seen.findings)) execution = once();
+    count_hangs(candidate, result_of(execution).has(Kind::timeout) ? 1 : 0);
+    return execution;
   }
 
   int count_hangs(const Candidate& candidate, int more) {

@@ -1,7 +1,8 @@
 #include "conformance/run/trial.hpp"
 
 #include "conformance/generate/random.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/judge/panel.hpp"
+#include "conformance/judge/tally.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {
@@ -67,11 +68,6 @@ Result result_of(const Execution& execution) {
   return result;
 }
 
-const Truth& Trial::truth() {
-  if (!truth_) truth_ = truth_of(problem_);
-  return *truth_;
-}
-
 Launch Trial::launch_of(const Candidate& candidate, const Case& problem, std::uint64_t turn) const {
   return {.kernel = candidate.position,
           .problem = problem,
@@ -107,49 +103,71 @@ void Trial::look_for_changes(const Candidate& candidate, Session& session, Execu
     compare(operation.first_alone(problem_), 2, "without the rest of the batch", {});
 }
 
-Result Trial::run(const Candidate& candidate, Session& session, Tensors* outputs) {
+Execution Trial::execute(const Candidate& candidate, Session& session) const {
   Execution execution = session.run(launch_of(candidate, problem_, 0));
-  if (execution.status != Status::pass) return unjudged(candidate, execution);
-  if (options_.repeat && execution.seen.findings.empty())
+  if (execution.status == Status::pass && options_.repeat && execution.seen.findings.empty())
     look_for_changes(candidate, session, execution);
+  return execution;
+}
 
-  const Expectation& expectation =
-      expectations_.try_emplace(candidate.contract.source, problem_, truth(), candidate.contract)
-          .first->second;
-  Result result;
-  try {
-    result = expectation.judge(execution.outputs, execution.seen);
-  } catch (const InputError& error) {
-    return unjudged(
-        candidate, {.status = Status::fail, .seen = {.findings = {{Kind::runtime, error.what()}}}});
+Execution Trial::execute_graph(const Candidate& candidate, Session& session) const {
+  if (!candidate.kernel().capturable)
+    return {Status::skip, "the kernel does not declare that it can be captured"};
+  if (!candidate.contract.deterministic)
+    return {Status::skip, "the kernel's contract does not promise the same bits twice"};
+  Launch launch = launch_of(candidate, problem_, 0);
+  Execution direct = session.run(launch);
+  if (direct.status != Status::pass) return direct;
+  const Case other = operation_named(problem_.op).vary(problem_).changed;
+  launch.captured_on = &other;
+  Execution replayed = session.run(launch);
+  if (replayed.status != Status::pass) return replayed;
+  if (const auto finding = difference(direct, replayed, Kind::runtime,
+                                      "in a graph that was captured on other inputs"))
+    replayed.seen.findings.push_back(*finding);
+  return replayed;
+}
+
+std::vector<Result> Trial::as_they_ended(std::span<const Attempt> attempts) const {
+  std::vector<Result> results;
+  for (const auto& [candidate, execution] : attempts)
+    results.push_back(unjudged(candidate, execution));
+  return results;
+}
+
+std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
+  std::vector<Result> results = as_they_ended(attempts);
+  std::vector<Submission> submissions;
+  std::vector<std::size_t> submitters;
+  for (std::size_t i = 0; i < attempts.size(); ++i) {
+    const auto& [candidate, execution] = attempts[i];
+    if (execution.status != Status::pass) continue;
+    try {
+      require_outputs(problem_, execution.outputs);
+      submissions.push_back({candidate.contract, execution.outputs, execution.seen});
+      submitters.push_back(i);
+    } catch (const InputError& error) {
+      results[i].add({Kind::runtime, error.what()});
+    }
   }
-  result.subject = candidate.subject(first_format(problem_));
-  result.layout = layout_names[static_cast<std::size_t>(execution.layout)];
-  if (result.status == Status::fail && options_.suggest_contracts)
-    result.would_meet = contracts_met(problem_, truth(), execution.outputs, execution.seen);
-  if (outputs != nullptr) *outputs = std::move(execution.outputs);
-  return result;
+  std::vector<Result> judged = judge_all(pieces_, submissions);
+  if (options_.suggest_contracts) suggest_contracts(pieces_, submissions, judged);
+  for (std::size_t i = 0; i < judged.size(); ++i) {
+    const auto& [candidate, execution] = attempts[submitters[i]];
+    Result& result = results[submitters[i]] = std::move(judged[i]);
+    result.subject = candidate.subject(first_format(problem_));
+    result.layout = layout_names[static_cast<std::size_t>(execution.layout)];
+  }
+  return results;
+}
+
+Result Trial::run(const Candidate& candidate, Session& session) {
+  const Attempt only = {candidate, execute(candidate, session)};
+  return judge({&only, 1}).front();
 }
 
 Result Trial::replay_graph(const Candidate& candidate, Session& session) {
-  if (!candidate.kernel().capturable)
-    return unjudged(candidate,
-                    {Status::skip, "the kernel does not declare that it can be captured"});
-  if (!candidate.contract.deterministic)
-    return unjudged(candidate,
-                    {Status::skip, "the kernel's contract does not promise the same bits twice"});
-  Launch launch = launch_of(candidate, problem_, 0);
-  const Execution direct = session.run(launch);
-  if (direct.status != Status::pass) return unjudged(candidate, direct);
-  const Case other = operation_named(problem_.op).vary(problem_).changed;
-  launch.captured_on = &other;
-  const Execution replayed = session.run(launch);
-  Result result = unjudged(candidate, replayed);
-  if (replayed.status != Status::pass) return result;
-  if (const auto finding = difference(direct, replayed, Kind::runtime,
-                                      "in a graph that was captured on other inputs"))
-    result.add(*finding);
-  return result;
+  return unjudged(candidate, execute_graph(candidate, session));
 }
 
 }  // namespace lastbit

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "conformance/judge/pieces.hpp"
 #include "conformance/run/session.hpp"
 
 namespace lastbit {
@@ -19,7 +20,13 @@ struct Candidate {
 std::vector<Candidate> candidates_of(const Backend& backend, const std::vector<std::string>& names,
                                      const std::optional<Contract>& contract);
 
-// One case, with its truth and expectations worked out when first needed and then kept.
+// What one kernel did with a case.
+struct Attempt {
+  const Candidate& candidate;
+  Execution execution;
+};
+
+// One case, to run kernels on and judge them.
 class Trial {
  public:
   struct Options {
@@ -35,11 +42,19 @@ class Trial {
   Trial& operator=(const Trial&) = delete;
 
   const Case& problem() const { return problem_; }
-  const Truth& truth();
+  const Truth& truth() { return pieces_.truth(); }
 
-  // `outputs`, if given, receives what the kernel computed.
-  Result run(const Candidate& candidate, Session& session, Tensors* outputs = nullptr);
+  Execution execute(const Candidate& candidate, Session& session) const;
   // A graph captured on other inputs and replayed on these must match a direct launch bit for bit.
+  Execution execute_graph(const Candidate& candidate, Session& session) const;
+
+  // One result for each. Attempts that are judged together share the truth of even a large case.
+  std::vector<Result> judge(std::span<const Attempt> attempts);
+  // The same without a look at the outputs, for graphs.
+  std::vector<Result> as_they_ended(std::span<const Attempt> attempts) const;
+
+  // Both steps, for one kernel.
+  Result run(const Candidate& candidate, Session& session);
   Result replay_graph(const Candidate& candidate, Session& session);
 
  private:
@@ -49,8 +64,7 @@ class Trial {
 
   Case problem_;
   Options options_;
-  std::optional<Truth> truth_;
-  std::map<std::string, Expectation> expectations_;  // by the contract's text
+  Pieces pieces_{problem_};
 };
 
 // The status, reason and findings of something that gave no outputs to judge.

@@ -17,6 +17,7 @@ lastbit_test(conformance_test
     ../hunt/hunt_test.cpp
     ../io/safetensors_test.cpp
     ../judge/judge_test.cpp
+    ../judge/pieces_test.cpp
     ../ops/bounds_test.cpp
     ../run/runner_test.cpp
   LIBRARIES lastbit_conformance nlohmann_json::nlohmann_json

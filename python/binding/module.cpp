@@ -9,6 +9,7 @@
 #include "conformance/cli/commands.hpp"
 #include "conformance/io/embedded.hpp"
 #include "conformance/judge/explain.hpp"
+#include "conformance/judge/pieces.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/run/jobs.hpp"
@@ -141,15 +142,8 @@ nb::dict true_outputs(const std::string& op, const std::string& params, nb::hand
   {
     const nb::gil_scoped_release released;
     const JobLimit limit(jobs);
-    for (auto& [name, truth] : truth_of(problem)) {
-      // Python sees this as ArithmeticError.
-      if (!truth.undecided.empty())
-        throw std::range_error(
-            fmt::format("{} elements of {}, the first at {}, are undecided at the precision limit",
-                        truth.undecided.size(), name,
-                        to_string(unravel(truth.undecided[0], truth.rounded.shape()))));
-      outputs[name] = std::move(truth.rounded);
-    }
+    // Python sees an undecided element as ArithmeticError.
+    outputs = rounded_truth(Pieces(problem));
   }
   return packed(outputs);
 }

@@ -70,6 +70,13 @@ Shape unravel(Index flat, const Shape& shape) {
   return coordinates;
 }
 
+Index ravel(const Shape& coordinates, const Shape& shape) {
+  Index flat = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    flat = flat * shape[axis] + coordinates[axis];
+  return flat;
+}
+
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
 
 Tensor::Tensor(DType dtype, Shape shape)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -17,6 +19,8 @@ using Shape = std::vector<Index>;
 Index element_count(const Shape& shape);
 // The coordinates of a row-major position.
 Shape unravel(Index flat, const Shape& shape);
+// The reverse.
+Index ravel(const Shape& coordinates, const Shape& shape);
 // "[2,3]"
 std::string to_string(const Shape& shape);
 
@@ -51,6 +55,17 @@ class Tensor {
   void read(Index first, std::span<double> out) const;
   std::vector<double> values() const;
   Tensor converted(DType dtype) const;
+  // Whether any value satisfies `predicate`.
+  template <class Predicate>
+  bool any(Predicate predicate) const {
+    std::array<double, 512> buffer;
+    for (Index first = 0; first < size_; first += std::ssize(buffer)) {
+      const std::span run(buffer.data(), std::min(std::ssize(buffer), size_ - first));
+      read(first, run);
+      if (std::ranges::any_of(run, predicate)) return true;
+    }
+    return false;
+  }
 
   // Equal type, shape and bits.
   bool operator==(const Tensor&) const = default;

@@ -97,6 +97,29 @@ std::string explain(const Case& problem, std::string_view output, Index flat) {
   return text;
 }
 
+// A query's position decides what it sees, so a head stays whole.
+Cutting cutting(const Case& problem) {
+  const AttentionProblem inputs = attention_problem(problem);
+  return {{1, inputs.query_heads() / std::max<Index>(inputs.key_heads(), 1), 0, 0}};
+}
+
+Tensors inputs_for(const Case& problem, const Region& region) {
+  const AttentionProblem whole = attention_problem(problem);
+  Region of_keys = region;
+  of_keys.first[1] = whole.key_head(region.first[1]);
+  of_keys.shape[1] = whole.key_head(region.first[1] + region.shape[1] - 1) - of_keys.first[1] + 1;
+  Tensors inputs;
+  for (const auto& [name, tensor] : problem.inputs) {
+    // A mask or a bias may lack leading axes.
+    const int missing = name.starts_with("kv_") ? 0 : 4 - tensor.rank();
+    std::vector<SharedAxis> axes;
+    for (int axis = missing; axis < std::min(2, tensor.rank() + missing); ++axis)
+      axes.push_back({axis - missing, axis});
+    inputs[name] = cut_along(tensor, name == "k" || name == "v" ? of_keys : region, axes);
+  }
+  return inputs;
+}
+
 }  // namespace
 
 AttentionProblem attention_problem(const Case& problem, bool window_from_end) {
@@ -134,7 +157,9 @@ Operation attention_operation() {
           .design = design_attention,
           .vary = vary,
           .first_alone = first_alone,
-          .explain = explain};
+          .explain = explain,
+          .cutting = cutting,
+          .inputs_for = inputs_for};
 }
 
 }  // namespace lastbit

@@ -28,6 +28,14 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
                      problem.input("b").at(flat));
 }
 
+Cutting cutting(const Case& problem) { return {Shape(problem.input("a").rank(), 1)}; }
+
+Tensors inputs_for(const Case& problem, const Region& region) {
+  Tensors inputs;
+  for (const auto& [name, tensor] : problem.inputs) inputs[name] = cut(tensor, region);
+  return inputs;
+}
+
 Operation operation(std::string_view name, Truth (*truth)(const Case&)) {
   return {.name = name,
           .formats = wide_formats,
@@ -37,7 +45,9 @@ Operation operation(std::string_view name, Truth (*truth)(const Case&)) {
           .allow = allow_beta,
           .design = design_beta,
           .vary = vary,
-          .explain = explain};
+          .explain = explain,
+          .cutting = cutting,
+          .inputs_for = inputs_for};
 }
 
 }  // namespace

@@ -68,6 +68,27 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
       gemm.column_bias(group, column));
 }
 
+Cutting cutting(const Case& problem) { return {Shape(problem.input("a").rank(), 1)}; }
+
+Tensors inputs_for(const Case& problem, const Region& region) {
+  const int row_axis = problem.input("a").rank() - 2;
+  Tensors inputs;
+  for (const auto& [name, tensor] : problem.inputs) {
+    std::vector<SharedAxis> axes;
+    if (row_axis == 1) axes.push_back({0, 0});
+    if (name != "rows")
+      axes.push_back({row_axis, name == "a" || name == "a_scale" ? row_axis : row_axis + 1});
+    inputs[name] = cut_along(tensor, region, axes);
+  }
+  if (const auto counts = inputs.find("rows"); counts != inputs.end())
+    for (Index group = 0; group < counts->second.size(); ++group) {
+      const Index left = static_cast<Index>(counts->second.at(group)) - region.first[row_axis];
+      counts->second.set(group,
+                         static_cast<double>(std::clamp<Index>(left, 0, region.shape[row_axis])));
+    }
+  return inputs;
+}
+
 }  // namespace
 
 GemmProblem gemm_problem(const Case& problem) {
@@ -95,7 +116,9 @@ Operation gemm_operation(GemmKind kind) {
       .design = design_gemm,
       .vary = vary,
       .first_alone = first_alone,
-      .explain = explain};
+      .explain = explain,
+      .cutting = cutting,
+      .inputs_for = inputs_for};
   if (kind == GemmKind::grouped) {
     operation.required_inputs.emplace_back("rows");
     operation.params.push_back({"zero_padding", ParamType::flag, true});

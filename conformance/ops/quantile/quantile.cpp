@@ -44,6 +44,24 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
                             end - 1, fmt::join(sorted.begin() + first, sorted.begin() + end, ", "));
 }
 
+// Each piece takes every q, so that no slice is sorted twice. An element's list of other accepted
+// values makes it several times as large as those of other operations.
+Cutting cutting(const Case& problem) {
+  Shape runs(problem.input("x").rank(), 1);
+  runs[0] = 0;
+  return {runs, Index{1} << 19};
+}
+
+Tensors inputs_for(const Case& problem, const Region& region) {
+  const int sorted = slices_of(problem).axis;
+  std::vector<SharedAxis> axes;
+  for (int axis = 0; axis < problem.input("x").rank(); ++axis)
+    if (axis != sorted) axes.push_back({axis, axis < sorted ? axis + 1 : axis});
+  Tensors inputs = {{"q", problem.input("q")}};
+  inputs["x"] = cut_along(problem.input("x"), region, axes);
+  return inputs;
+}
+
 }  // namespace
 
 QuantileProblem quantile_problem(const Case& problem) {
@@ -88,7 +106,9 @@ Operation quantile_operation() {
           .allow = allow_quantile,
           .design = design_quantile,
           .vary = vary,
-          .explain = explain};
+          .explain = explain,
+          .cutting = cutting,
+          .inputs_for = inputs_for};
 }
 
 }  // namespace lastbit

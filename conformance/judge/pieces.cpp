@@ -1,0 +1,48 @@
+#include "conformance/judge/pieces.hpp"
+
+#include <fmt/core.h>
+
+#include "conformance/ops/operation.hpp"
+
+namespace lastbit {
+
+Pieces::Pieces(const Case& problem, std::optional<Index> most_elements) : problem_(problem) {
+  const Operation& operation = operation_named(problem.op);
+  const Shape shape = operation.outputs(problem).front().shape;
+  Cutting cutting =
+      operation.cutting != nullptr ? operation.cutting(problem) : Cutting{Shape(shape.size(), 0)};
+  cutting.most_elements = most_elements.value_or(cutting.most_elements);
+  regions_ = regions_of(shape, cutting);
+}
+
+void Pieces::for_each(const std::function<void(const Piece&)>& visit) {
+  if (count() == 1) return visit({problem_, truth(), regions_.front()});
+  for (const Region& region : regions_) {
+    const Case piece = {problem_.id, problem_.op, problem_.params,
+                        operation_named(problem_.op).inputs_for(problem_, region)};
+    visit({piece, truth_of(piece), region});
+  }
+}
+
+const Truth& Pieces::truth() {
+  if (!truth_) truth_ = truth_of(problem_);
+  return *truth_;
+}
+
+Tensors rounded_truth(Pieces pieces) {
+  Tensors outputs;
+  for (const OutputSpec& spec : outputs_of(pieces.problem()))
+    outputs[spec.name] = Tensor(spec.dtype, spec.shape);
+  pieces.for_each([&](const Piece& piece) {
+    for (const auto& [name, truth] : piece.truth) {
+      if (!truth.undecided.empty())
+        throw std::range_error(fmt::format(
+            "{}{} is undecided at the precision limit", name,
+            to_string(piece.region.place(unravel(truth.undecided[0], truth.rounded.shape())))));
+      paste(truth.rounded, piece.region, outputs[name]);
+    }
+  });
+  return outputs;
+}
+
+}  // namespace lastbit

@@ -1,0 +1,155 @@
+#include "conformance/judge/tally.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "reference/core/error.hpp"
+
+namespace lastbit {
+namespace {
+
+bool holds_output(const OutputSpec& spec, const Tensor& got) {
+  return is_float(got.dtype()) && got.format().holds(format_of(spec.dtype));
+}
+
+void require_fit(const OutputSpec& spec, const Tensor& got) {
+  if (got.shape() != spec.shape)
+    reject("tensor '{}' has shape {}, but the case gives it {}", spec.name, to_string(got.shape()),
+           to_string(spec.shape));
+  if (!(spec.by_value && got.dtype() != DType::boolean) && !holds_output(spec, got) &&
+      got.dtype() != spec.narrowest)
+    reject("tensor '{}' is {}, but must be {} or wider", spec.name, name_of(got.dtype()),
+           name_of(spec.narrowest.value_or(spec.dtype)));
+}
+
+bool must_be_rounded(const OutputSpec& spec, const Tensor& got) {
+  return !spec.by_value && got.dtype() != spec.dtype && holds_output(spec, got);
+}
+
+// The format in which a result is compared.
+const Format& judged_format(const OutputSpec& spec, const Allowance& allowance, const Tensor& got) {
+  const bool as_it_stands =
+      !spec.by_value || (is_float(got.dtype()) && allowance.rounds_to_result_type);
+  return as_it_stands ? got.format() : format_of(spec.dtype);
+}
+
+// Each region has brought its own worst few of each kind.
+void keep_worst(std::vector<Finding>& findings) {
+  std::ranges::sort(findings, {}, [](const Finding& finding) {
+    const Element& element = finding.element.value();
+    return std::tuple(finding.kind, finding.kind == Kind::accuracy ? -element.ulp.value_or(0) : 0,
+                      element.flat);
+  });
+  std::map<Kind, std::size_t> kept;
+  std::erase_if(findings,
+                [&](const Finding& finding) { return ++kept[finding.kind] > findings_per_kind; });
+}
+
+}  // namespace
+
+void require_outputs(const Case& problem, const Tensors& outputs) {
+  for (const OutputSpec& spec : outputs_of(problem)) {
+    if (const auto found = outputs.find(spec.name); found != outputs.end())
+      require_fit(spec, found->second);
+    else if (!spec.optional)
+      reject("tensor '{}' is missing; it is the output of {}", spec.name, problem.op);
+  }
+}
+
+Tally::Tally(const Case& problem, const Contract& contract, const Tensors& outputs,
+             const Observations& seen)
+    : problem_(problem), contract_(contract), seen_(seen) {
+  require_outputs(problem, outputs);
+  result_.case_id = problem.id;
+  result_.subject = {.op = problem.op,
+                     .dtype = std::string(name_of(first_format(problem))),
+                     .contract = contract.name};
+  for (const OutputSpec& spec : outputs_of(problem)) {
+    const auto found = outputs.find(spec.name);
+    if (found == outputs.end()) continue;
+    if (must_be_rounded(spec, found->second))
+      result_.notes.push_back(fmt::format("{} was {}, and is rounded to {} before it is judged",
+                                          spec.name, name_of(found->second.dtype()),
+                                          name_of(spec.dtype)));
+    outputs_.push_back({spec, found->second});
+  }
+}
+
+void Tally::add(const Expectation& expected, const Region& region,
+                std::vector<double>* severities) {
+  for (Output& output : outputs_) {
+    const OutputSpec& spec = output.spec;
+    std::optional<Tensor> copy;
+    if (region.shape != outputs_.front().spec.shape) copy = cut(output.got, region);
+    if (must_be_rounded(spec, output.got)) copy = (copy ? *copy : output.got).converted(spec.dtype);
+    const Tensor& got = copy ? *copy : output.got;
+
+    const auto view = [&](const Expectation::Reading& reading) {
+      return OutputReading{reading.truth->at(spec.name), reading.allowances.at(spec.name)};
+    };
+    const OutputReading reading = view(expected.reading());
+    const Format& format = judged_format(spec, reading.allowance, got);
+    const OutputJudge judge = {
+        .name = spec.name,
+        .got = got,
+        .format = format,
+        .reading = reading,
+        .flushed = expected.flushed() ? std::optional(view(*expected.flushed())) : std::nullopt,
+        .flush_limit = flush_limit(contract_, first_format(problem_), format.dtype),
+        .truncates = contract_.output_rounding == Rounding::toward_zero && !contract_.exact,
+        .poisoned = seen_.outputs_were_poisoned,
+        .problem = &expected.problem(),
+        .severities = spec.name == "y" ? severities : nullptr,
+        .place = OutputJudge::Place{region, spec.shape}};
+    output.information.add(judge.judge_into(result_));
+    std::ranges::move(std::exchange(result_.findings, {}), std::back_inserter(output.findings));
+    if (reading.allowance.tests_bias && !judge.truncates)
+      bias_.add(got, reading.truth, reading.allowance, output.got.size());
+  }
+  if (seen_.nan_places.empty()) return;
+  for (const auto& [name, truth] : *expected.reading().truth)
+    truth_has_nan_ =
+        truth_has_nan_ || truth.rounded.any([](double value) { return std::isnan(value); });
+}
+
+Result Tally::finish() && {
+  for (Output& output : outputs_) {
+    keep_worst(output.findings);
+    for (Finding& finding : output.findings) result_.add(std::move(finding));
+  }
+  result_.bias = bias_.sample();
+  judge_nan_places();
+  for (const Finding& finding : seen_.findings) result_.add(finding);
+  settle_status();
+  return std::move(result_);
+}
+
+void Tally::judge_nan_places() {
+  if (seen_.nan_places.empty() || has_failed() || truth_has_nan_) return;
+  for (const auto& [name, input] : problem_.inputs)
+    if (input.any([](double value) { return !std::isfinite(value); })) return;
+  for (const std::string& place : seen_.nan_places)
+    result_.add(
+        {.kind = Kind::intermediate_nan,
+         .message = fmt::format(
+             "a NaN was made at {}, though the inputs are finite and the output is right", place),
+         .fails = contract_.intermediate_nan_fails});
+}
+
+void Tally::settle_status() {
+  const Statistics& counts = result_.statistics;
+  if (has_failed()) return;
+  if (counts.undecided > 0) {
+    result_.status = Status::incomplete;
+    result_.reason = fmt::format("the truth of {} elements is undecided at the precision limit",
+                                 counts.undecided);
+  } else if (std::ranges::any_of(outputs_, &Information::is_vacuous, &Output::information)) {
+    result_.status = Status::uninformative;
+    result_.reason = "the outputs are far from the truth, but the contract's bound is wider still";
+  } else if (counts.elements > 0 && counts.excused == counts.elements) {
+    result_.status = Status::uninformative;
+    result_.reason = "the contract excuses every element";
+  }
+}
+
+}  // namespace lastbit
