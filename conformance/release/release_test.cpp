@@ -45,6 +45,15 @@ const Report& sound() {
   return report;
 }
 
+TEST(Report, ATargetThatRanIsNotCalledCompiledOnly) {
+  Report report = sound();
+  report.compiled = {{"gpu", "sm_89"}, {"gpu", "sm_90a"}, {"other", "sm_90"}};
+  EXPECT_THAT(to_text(report), HasSubstr("compiled-only: sm_89, sm_90\n"));
+  EXPECT_THAT(to_html(report), HasSubstr("gpu sm_90a: compiled and run"));
+  for (Result& result : report.results) result.status = Status::skip;
+  EXPECT_THAT(to_markdown(report), HasSubstr("compiled-only: sm_89, sm_90a, sm_90 "));
+}
+
 Report with_failure(Kind kind = Kind::accuracy) {
   Report report = sound();
   report.results[0].add({kind, "wrong"});

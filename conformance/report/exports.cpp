@@ -61,9 +61,7 @@ std::string to_markdown(const Report& report) {
   for (const BackendInfo& backend : report.backends)
     if (!backend.unavailable.empty())
       items.push_back(fmt::format("{}: not run, {}", backend.name, backend.unavailable));
-  std::vector<std::string> compiled;
-  compiled.reserve(report.compiled.size());
-  for (const CompiledTarget& target : report.compiled) compiled.push_back(target.architecture);
+  const std::vector<std::string> compiled = report.compiled_only();
   if (!compiled.empty())
     items.push_back(fmt::format("compiled-only: {}", fmt::join(compiled, ", ")));
   text += section("Configurations", items);

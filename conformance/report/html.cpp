@@ -115,15 +115,17 @@ std::string environment(const Report& report) {
   for (const auto& [name, contract] : report.contracts)
     html += "<details>" + element("summary", contract.verified ? name : name + " (unverified)") +
             element("pre", contract.source) + "</details>\n";
-  if (!report.compiled.empty()) html += element("h2", "Compiled only");
+  if (!report.compiled.empty()) html += element("h2", "Compiled targets");
   for (const CompiledTarget& target : report.compiled) {
     std::vector<Cells> kernels = {{"kernel", "registers", "shared bytes", "spilled bytes"}};
     for (const CompiledKernel& kernel : target.kernels)
       kernels.push_back({kernel.name, std::to_string(kernel.registers),
                          std::to_string(kernel.shared_bytes), std::to_string(kernel.spill_bytes)});
     html += "<details>" +
-            element("summary", fmt::format("{} {}: compiled-only, by {}", target.backend,
-                                           target.architecture, target.compiler)) +
+            element("summary",
+                    fmt::format("{} {}: {}, by {}", target.backend, target.architecture,
+                                report.has_run(target) ? "compiled and run" : "compiled-only",
+                                target.compiler)) +
             table(kernels) + "</details>\n";
   }
   return html;

@@ -27,11 +27,7 @@ std::vector<Column> columns_of(const Report& report, const Summary& summary) {
   for (const BackendInfo& backend : report.backends) {
     std::vector<std::string> targets;
     for (const CompiledTarget& target : report.compiled)
-      if (target.backend == backend.name &&
-          std::ranges::none_of(summary.rows, [&](const SummaryRow& row) {
-            return row.subject.backend == target.backend &&
-                   row.subject.architecture == target.architecture;
-          }))
+      if (target.backend == backend.name && !report.has_run(target))
         targets.push_back(target.architecture);
     if (!targets.empty() && named.insert(backend.name).second)
       columns.push_back({backend.name, fmt::format("{}", fmt::join(targets, " ")), {}, &backend});

@@ -296,7 +296,9 @@ std::string to_json(const Report& report) {
   if (executions.size() == 1) head["execution"] = *executions.begin();
 
   Json rest = JsonWriter::write(report);
-  for (Json& target : rest["compiled"]) target["execution"] = "compiled-only";
+  for (std::size_t i = 0; i < report.compiled.size(); ++i)
+    rest["compiled"][i]["execution"] =
+        report.has_run(report.compiled[i]) ? "hardware" : "compiled-only";
   rest["findings"] = findings_of(report);
   rest["causes"] = causes_in(report);
   rest["rows"] = Json::array();

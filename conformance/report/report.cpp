@@ -73,6 +73,25 @@ class Staging {
 
 }  // namespace
 
+bool Report::has_run(const CompiledTarget& target) const {
+  return std::ranges::any_of(results, [&](const Result& result) {
+    const Subject& subject = result.subject;
+    // sm_90a is the code for sm_90 that runs on no later chip.
+    return subject.backend == target.backend && subject.execution == "hardware" &&
+           result.status != Status::skip &&
+           (subject.architecture == target.architecture ||
+            (target.architecture.starts_with("sm_") &&
+             subject.architecture + "a" == target.architecture));
+  });
+}
+
+std::vector<std::string> Report::compiled_only() const {
+  std::vector<std::string> architectures;
+  for (const CompiledTarget& target : compiled)
+    if (!has_run(target)) architectures.push_back(target.architecture);
+  return architectures;
+}
+
 std::string harness_name() { return fmt::format("{} ({})", built_version(), built_commit()); }
 
 Report new_report(const std::string& command) {

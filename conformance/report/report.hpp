@@ -65,6 +65,10 @@ struct Report {
   void record(const Contract& contract) {
     contracts[contract.name] = {contract.source, contract.verified()};
   }
+  // Whether a GPU of that target has run any case.
+  bool has_run(const CompiledTarget& target) const;
+  // The architectures of the other targets.
+  std::vector<std::string> compiled_only() const;
 };
 
 // This build's version and commit.

@@ -78,9 +78,7 @@ std::string remarks_on(const Report& report, const Summary& summary) {
     if (!backend.unavailable.empty())
       text += fmt::format("skipped: back end {} cannot run here: {}\n", backend.name,
                           backend.unavailable);
-  std::vector<std::string> targets;
-  targets.reserve(report.compiled.size());
-  for (const CompiledTarget& target : report.compiled) targets.push_back(target.architecture);
+  const std::vector<std::string> targets = report.compiled_only();
   if (!targets.empty()) text += fmt::format("compiled-only: {}\n", fmt::join(targets, ", "));
   for (const auto& [name, contract] : report.contracts)
     if (!contract.verified)
