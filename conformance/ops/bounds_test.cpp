@@ -263,6 +263,31 @@ TEST(AttentionBound, ALeakIsExcusedOnlyWhereTheContractPermitsIt) {
   EXPECT_EQ(under("torch", beyond_the_end, {not_a_number, not_a_number}), "uninformative");
 }
 
+TEST(AttentionBound, Tf32MayTruncateASubnormalAndRoundAGiantToInfinity) {
+  const Contract tf32 = parse_contract("format = 1\nattention.operands = 'tf32'", "tf32");
+  // TF32's step is 2^-136, so this query becomes 0 and both weights become a half.
+  Case subnormal = attention_of({0, 0, 1, 1});
+  subnormal.inputs["q"].set(0, 0x1.fp-137);
+  subnormal.inputs["k"].set(0, 0x1p126);
+  subnormal.inputs["v"].set(0, -1);
+  EXPECT_EQ(judge_y(subnormal, {0, 0.5}, tf32).statistics.wrong.size(), 0);
+  EXPECT_EQ(outcome(judge_y(subnormal, {0, 0.5})), "accuracy");
+  EXPECT_EQ(outcome(judge_y(subnormal, {0.01, 0.5}, tf32)), "accuracy");
+
+  const double max = format_of(DType::f32).max;
+  const Tensors mask = {{"mask", vector_of(DType::boolean, {1, 0})}};
+  EXPECT_EQ(outcome(judge_y(attention_of({1, 2, max, 4}, mask), {not_a_number, 2}, tf32)), "pass");
+  EXPECT_EQ(outcome(judge_y(attention_of({1, 2, max, 4}, mask), {not_a_number, 2})), "false_nan");
+  EXPECT_EQ(outcome(judge_y(attention_of({1, 2, max / 2, 4}, mask), {not_a_number, 2}, tf32)),
+            "false_nan");
+  for (const char* name : {"q", "k"}) {
+    Case giant = attention_of({1, 2, 3, 4});
+    giant.inputs[name].set(0, max);
+    EXPECT_EQ(outcome(judge_y(giant, {not_a_number, not_a_number}, tf32)), "uninformative");
+    EXPECT_EQ(outcome(judge_y(giant, {not_a_number, not_a_number})), "false_nan");
+  }
+}
+
 TEST(AttentionBound, ProfilesChangeEmptyRowsAndWindows) {
   const Case empty = attention_of({1, 2, 3, 4}, {{"mask", vector_of(DType::boolean, {0, 0})}});
   EXPECT_EQ(under("default", empty, {2, 3}), "accuracy");

@@ -33,12 +33,21 @@ bool all_finite(std::span<const double> values) {
   return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
 }
 
+bool any_overflows(std::span<const double> operands, const AttentionModel& model) {
+  const double limit = model.operand_overflow();
+  return limit < infinity &&
+         std::ranges::any_of(
+             operands,
+             [limit](double value) { return std::isfinite(value) && std::abs(value) >= limit; });
+}
+
 // The keys and values of one batch and key head.
 struct KeyHead {
   Row v_least;  // by column
   Row v_most;
+  bool k_overflows = false;
   std::vector<Index> non_finite_k;
-  std::vector<std::pair<Index, Index>> non_finite_v;  // key and column
+  std::vector<std::pair<Index, Index>> non_finite_v;  // key and column, as the kernel may see it
   HeadSums sums;                                      // with zero for each NaN or infinity of v
 
   KeyHead(const AttentionProblem& problem, Index index, const AttentionModel& model)
@@ -51,15 +60,16 @@ struct KeyHead {
     Row k = read_rows(problem.k, index * problem.keys(), problem.keys());
     Row v = read_rows(problem.v, index * problem.keys(), problem.keys());
     const Index depth = problem.depth();
+    k_overflows = any_overflows(k, model);
     for (Index key = 0; key < problem.keys(); ++key) {
       if (!all_finite(std::span(k).subspan(key * depth, depth))) non_finite_k.push_back(key);
       for (Index column = 0; column < depth; ++column) {
         double& value = v[key * depth + column];
+        if (!(std::abs(value) < model.operand_overflow())) non_finite_v.emplace_back(key, column);
         if (std::isfinite(value)) {
           v_least[column] = std::min(v_least[column], value);
           v_most[column] = std::max(v_most[column], value);
         } else {
-          non_finite_v.emplace_back(key, column);
           value = 0;
         }
       }
@@ -159,7 +169,8 @@ class Bounds {
     std::vector<ScoredKey> keys;
     for (Index i = 0; i < rows; ++i) {
       problem_.key_biases(problem_.row_at(first_row + i), biases);
-      const bool finite_query = all_finite(std::span(q).subspan(i * depth_, depth_));
+      const auto query = std::span(q).subspan(i * depth_, depth_);
+      const bool finite_query = all_finite(query);
       const auto reached = std::span(biases).subspan(block.range.first, block.width);
       std::optional<RowErrors> errors;
       if (finite_query && head.non_finite_k.empty() && head.non_finite_v.empty())
@@ -169,6 +180,8 @@ class Bounds {
         block.add(i, *errors, [&](Index column) { return reached[column] != -infinity; });
       else
         weigh_row(head, block, i, biases, finite_query, keys);
+      if (head.k_overflows || any_overflows(query, model_))
+        excuse_row(first_row + i, Rule::excused);
     }
     if (!block.weighed.empty()) bound_rows(head, block);
   }

@@ -16,10 +16,13 @@ AttentionModel::AttentionModel(const Contract& contract, DType input, Index dept
     : precision_(contract, input, contract.attention.compute) {
   const Format& format = format_of(input);
   const bool half = format.bits() == 16;
-  // TF32 keeps 10 fraction bits of each operand, and may truncate to them.
-  const double u_operand = contract.attention.tf32_operands && input == DType::f32 ? 0x1p-10 : 0;
+  // TF32 keeps 10 fraction bits of each operand, and may truncate to them. A subnormal loses as
+  // much as the smallest normal does, and rounding may take the largest values to infinity.
+  const bool tf32 = contract.attention.tf32_operands && input == DType::f32;
+  const double u_operand = tf32 ? 0x1p-10 : 0;
+  operand_overflow_ = tf32 ? 0x1.ffep127 : INFINITY;
   unit_ = half && contract.half_unit ? &*contract.half_unit : nullptr;
-  operand_floor_ = unit_ != nullptr ? format.min_normal() : 0;
+  operand_floor_ = unit_ != nullptr || tf32 ? format.min_normal() : 0;
   u_p_ = std::max({format.unit_roundoff(), precision_.u_c, u_operand});
 
   const bool gradual = input == DType::f16 && contract.subnormals != Subnormals::flush_inputs;

@@ -91,6 +91,8 @@ class AttentionModel {
   double weight_underflow() const { return w_; }
   // A matrix unit aligns a smaller nonzero operand as if it were this large.
   double operand_floor() const { return operand_floor_; }
+  // An operand of this size or more may become an infinity.
+  double operand_overflow() const { return operand_overflow_; }
   const Format& compute() const { return precision_.compute; }
 
  private:
@@ -100,6 +102,7 @@ class AttentionModel {
   Precision precision_;
   const MatrixUnit* unit_;
   double operand_floor_;
+  double operand_overflow_;
   double u_p_;
   double w_;
   ScoreErrors score_errors_;
