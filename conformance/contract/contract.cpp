@@ -1,5 +1,7 @@
 #include "conformance/contract/contract.hpp"
 
+#include <set>
+
 #include "conformance/io/embedded.hpp"
 #include "conformance/io/files.hpp"
 #include "conformance/io/toml_table.hpp"
@@ -95,17 +97,16 @@ void read_operations(TomlTable& top, Contract& contract) {
   });
 }
 
-}  // namespace
-
-Contract parse_contract(std::string_view toml, const std::string& origin) {
-  Contract contract;
+// Sets the keys that the text's bases name, in their order, and then its own.
+void apply_text(std::string_view toml, const std::string& origin, Contract& contract) {
   TomlTable::parse(toml, origin, [&](TomlTable& top) {
     top.format(contract_format);
-    std::size_t base = 0;
     const Names bases = shipped_names();
-    if (top.choose("extends", base, bases))
-      contract =
-          parse_contract(shipped_sources().find(bases[base])->second, std::string(bases[base]));
+    const std::vector<std::size_t> chosen = top.choose_several("extends", bases);
+    if (std::set(chosen.begin(), chosen.end()).size() < chosen.size())
+      top.fail("extends", "'extends' names a contract twice");
+    for (const std::size_t base : chosen)
+      apply_text(shipped_sources().find(bases[base])->second, std::string(bases[base]), contract);
     contract.name = Path(origin).stem().string();
     contract.description.clear();
     top.read("name", contract.name);
@@ -113,6 +114,13 @@ Contract parse_contract(std::string_view toml, const std::string& origin) {
     read_arithmetic(top, contract);
     read_operations(top, contract);
   });
+}
+
+}  // namespace
+
+Contract parse_contract(std::string_view toml, const std::string& origin) {
+  Contract contract;
+  apply_text(toml, origin, contract);
   contract.source = toml;
   // A report must not say "default" of a contract that allows more.
   const auto namesake = shipped_sources().find(lower_case(contract.name));

@@ -13,11 +13,11 @@ std::string refusal_of(const std::string& text) {
 TEST(Contract, EachShippedOneKeepsItsNameAndSaysWhetherDataBacksIt) {
   for (const char* name :
        {"default", "strict", "exact", "conditioned", "numpy", "scipy", "jax", "jax-x64", "torch",
-        "fbgemm", "flash", "v100", "a100", "ada", "h100", "b200"}) {
+        "fbgemm", "flash", "v100", "a100", "ada", "h100", "h100-mma-sync", "b200"}) {
     EXPECT_EQ(shipped_contract(name).name, name);
     EXPECT_TRUE(shipped_contract(name).verified()) << name;
   }
-  for (const char* name : {"mi300", "h100-mma-sync", "b200-tcgen05"})
+  for (const char* name : {"mi300", "b200-tcgen05"})
     EXPECT_FALSE(shipped_contract(name).verified()) << name;
 }
 
@@ -28,6 +28,16 @@ TEST(Contract, ExtendsOverridesOnlyWhatItNames) {
   EXPECT_EQ(mine.fp8_unit->block, 16);
   EXPECT_EQ(mine.fp8_unit->aligned_bits, 13);
   EXPECT_FALSE(mine.verified());
+}
+
+TEST(Contract, OfSeveralBasesTheLaterOverridesOnlyWhatItNames) {
+  const Contract mine = parse_contract("format = 1\nextends = ['JAX-x64', 'ada', 'h100']", "x");
+  EXPECT_TRUE(mine.attention.empty_row_is_mean);
+  EXPECT_EQ(mine.fp8_unit->block, 32);
+  EXPECT_TRUE(mine.verified());
+  EXPECT_THAT(refusal_of("format = 1\nextends = ['jax', 'h1000']"),
+              HasSubstr("my.toml:2: unknown extends 'h1000'; did you mean 'h100'?"));
+  EXPECT_THAT(refusal_of("format = 1\nextends = ['jax', 'jax']"), HasSubstr("twice"));
 }
 
 TEST(Contract, ALooserOneCannotPassItselfOffAsShipped) {

@@ -36,7 +36,7 @@ TEST(Suite, IdsAreUniqueAndSafeAsFileNames) {
 TEST(Suite, GivesTheSameBitsEverywhere) {
   std::uint64_t hash = 0;
   for (const Recipe& recipe : select_recipes({})) hash += hash_of(recipe.build(1));
-  EXPECT_EQ(hash, 12298934149933261905U);
+  EXPECT_EQ(hash, 1329552028586268970U);
 }
 
 TEST(Suite, TheSeedChangesTheInputs) {

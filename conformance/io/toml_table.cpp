@@ -166,6 +166,20 @@ bool TomlTable::read_date(std::string_view key, std::string& value) {
 std::optional<std::size_t> TomlTable::choice(std::string_view key, const Names& names) {
   std::string text;
   if (!read(key, text)) return std::nullopt;
+  return position_in(names, key, text);
+}
+
+std::vector<std::size_t> TomlTable::choose_several(std::string_view key, const Names& names) {
+  std::vector<std::string> texts;
+  read(key, texts);
+  std::vector<std::size_t> positions;
+  positions.reserve(texts.size());
+  for (const std::string& text : texts) positions.push_back(position_in(names, key, text));
+  return positions;
+}
+
+std::size_t TomlTable::position_in(const Names& names, std::string_view key,
+                                   const std::string& text) {
   const auto found = std::ranges::find(names, canonical_format_name(trimmed(text)));
   if (found == names.end()) fail(key, describe_unknown(key, text, names));
   return found - names.begin();

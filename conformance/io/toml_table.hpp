@@ -37,6 +37,8 @@ class TomlTable {
     if (position) value = static_cast<Value>(*position);
     return position.has_value();
   }
+  // The positions of one chosen name, or of a list of them. Empty if the key is absent.
+  std::vector<std::size_t> choose_several(std::string_view key, const Names& names);
   bool table(std::string_view key, const Reader& reader);
   // Each table that is headed [[key]].
   void tables(std::string_view key, const Reader& reader);
@@ -55,6 +57,7 @@ class TomlTable {
   struct State;
   explicit TomlTable(State& state) : state_(state) {}
   std::optional<std::size_t> choice(std::string_view key, const Names& names);
+  std::size_t position_in(const Names& names, std::string_view key, const std::string& text);
 
   State& state_;
 };

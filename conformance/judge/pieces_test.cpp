@@ -32,7 +32,7 @@ auto verdict_of(const Result& result) {
 }
 
 TEST(Pieces, GiveTheTruthAndTheVerdictOfTheWholeCase) {
-  Random random(1);
+  Random random(1, "pieces");
   std::map<std::string, int> cut_cases;
   for (const Recipe& recipe : select_recipes({.dtypes = {DType::bf16, DType::e4m3}})) {
     const Case problem = recipe.build(1);

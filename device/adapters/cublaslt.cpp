@@ -178,11 +178,12 @@ void run(const lastbit_call* call) {
                       static_cast<cudaStream_t>(call->stream));
 }
 
-// NVIDIA does not say how often it promotes, so both modes declare the unit's bound for the whole
-// sum. That covers any promotion or split of K: each replaces a step of the unit by an f32
-// addition, which errs less.
+// NVIDIA does not say how often it promotes. On an H100 `lastbit probe` finds 128 products. Other
+// chips declare the unit's bound for the whole sum, which covers any promotion or split of K: each
+// replaces a step of the unit by an f32 addition, which errs less.
 template <bool fast>
 lastbit_kernel matmul_kernel(const Chip& chip) {
+  const bool probed = !fast && chip.unit == MatrixUnit::h100;
   return for_chip({.op = "fp8_gemm",
                    .run = abi<run<fast>>,
                    .formats = "e4m3 e5m2",
@@ -191,7 +192,8 @@ lastbit_kernel matmul_kernel(const Chip& chip) {
                    .flags = LASTBIT_KERNEL_CAPTURABLE,
                    .description = fast ? "cublasLtMatmul with fast accumulation"
                                        : "cublasLtMatmul with periodic promotion, its default"},
-                  chip, "cublaslt", fast ? "fast" : "promoted", "");
+                  chip, "cublaslt", fast ? "fast" : "promoted",
+                  probed ? "[gemm]\npromotion_interval = 128\n" : "");
 }
 
 void open_library(lastbit_environment* environment) {

@@ -191,6 +191,9 @@ void close_library() {
 }
 
 lastbit_plugin make_plugin() {
+  // On an H100, a bf16 result below f32's smallest normal comes out as zero.
+  constexpr const char* conventions =
+      "[arithmetic]\nsubnormals = \"flush\"\n[attention]\nmasked_nan = \"none\"\n";
   static std::vector<lastbit_kernel> kernels;
   for (const Chip& chip : nvidia_chips)
     kernels.push_back(for_chip({.op = "attention",
@@ -200,7 +203,7 @@ lastbit_plugin make_plugin() {
                                 .workspace_bytes = &workspace_bytes<take_scratch>,
                                 .flags = LASTBIT_KERNEL_WRITES_LSE,
                                 .description = "cuDNN's scaled dot-product attention"},
-                               chip, "cudnn", "sdpa", "[attention]\nmasked_nan = \"none\"\n"));
+                               chip, "cudnn", "sdpa", conventions));
   lastbit_plugin plugin =
       vendor_plugin("cudnn", kernels, "The engine is the first that cuDNN suggests and can build.");
   plugin.open = abi<open_library>;

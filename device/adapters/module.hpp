@@ -57,7 +57,7 @@ inline lastbit_kernel for_chip(lastbit_kernel kernel, const Chip& chip, const st
   const std::string& name = texts.emplace_back(role + "-" + chip.name);
   kernel.name = name.c_str();
   kernel.contract = texts
-                        .emplace_back("format = 1\nname = \"" + library + "-" + chip.name +
+                        .emplace_back("format = 1\nname = \"" + library + "-" + name +
                                       "\"\nextends = \"" + chip.contract + "\"\n" + terms)
                         .c_str();
   kernel.data = &chip;

@@ -12,6 +12,7 @@ import scipy.special
 
 import lastbit
 from lastbit import adapters
+from lastbit.adapters._chips import profile_on
 from lastbit.adapters._masks import visibility
 
 frameworks = pytest.mark.frameworks
@@ -65,6 +66,18 @@ def kinds(report):
 )
 def test_a_sound_case_passes_under_the_library_s_profile(backend, kernel, case):
     run(backend, kernel, case).assert_passed()
+
+
+@pytest.mark.parametrize(("architecture", "verdict"), [("sm_90", "pass"), ("sm_120", "fail")])
+def test_a_profile_on_a_gpu_allows_for_a_matrix_unit_only_if_it_is_known(architecture, verdict):
+    a, b = np.array([[[256] + [1.875] * 31], [[32] + [0.5] * 31]], ml_dtypes.float8_e4m3fn)
+    inputs = {"a": a, "b": b, "a_scale": np.ones(1, "f4"), "b_scale": np.ones(1, "f4")}
+    contract = profile_on(architecture, "torch", "mm", '[gemm]\nscales = "sum"\n')
+    # Hopper's wgmma drops all of the small products.
+    y = np.array([[8192]], "f4")
+    assert (
+        lastbit.check("fp8_gemm", inputs, y, contract=contract, out_dtype="f32").verdict == verdict
+    )
 
 
 def test_a_mask_hides_the_keys_that_the_parameters_hide():
@@ -186,7 +199,9 @@ def test_fbgemm_s_operators_get_the_arguments_that_their_schemas_name(monkeypatc
             y = xq.double() @ wq.double().mT * x_scale[..., :, None] * w_scale[..., None, :]
             return y if bias is None else y + bias[..., None, :]
 
-        f8f8bf16_rowwise_batched = f8f8bf16_rowwise
+        def f8f8bf16_rowwise_batched(self, xq, wq, x_scale, w_scale, bias=None):
+            assert bias is None or bias.dtype == torch.float32
+            return self.f8f8bf16_rowwise(xq, wq, x_scale, w_scale, bias)
 
         def f8f8bf16_rowwise_grouped_dynamic(self, xq, wq, x_scale, w_scale, rows, zeroing):
             assert rows.dtype == torch.int64

@@ -55,6 +55,13 @@ def test_an_array_that_numpy_may_not_read_is_fetched_as_cupy_asks(monkeypatch):
     assert lastbit.truth("rankdata", {"x": OnDevice()})["y"].tolist() == [2, 1]
 
 
+@pytest.mark.frameworks
+def test_a_strided_cupy_array_is_read_from_the_gpu():
+    cupy = pytest.importorskip("cupy")
+    x = cupy.array([[2.0, 5.0], [1.0, 7.0]]).T
+    assert lastbit.truth("rankdata", {"x": x})["y"].tolist() == [[2, 1], [1, 2]]
+
+
 def test_parameters_may_be_numpy_values_and_tuples():
     ones = np.ones((1, 1, 3, 1))
     inputs = {"q": ones, "k": ones, "v": np.arange(3.0).reshape(ones.shape), "mask": None}

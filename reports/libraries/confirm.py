@@ -167,22 +167,26 @@ def faults() -> dict[str, list[Fault]]:
 
 def confirm(fault: Fault) -> None:
     truth = lastbit.truth(fault.op, fault.inputs, **fault.params)["y"]
-    if not np.array_equal(truth.ravel(), [fault.exact], equal_nan=True):
+    if not np.array_equal(truth, np.full(truth.shape, fault.exact), equal_nan=True):
         sys.exit(f"{fault.call}: lastbit's truth is {truth}, and the exact value {fault.exact}")
     outputs = {"y": np.full_like(truth, fault.got)}
     if lastbit.check(fault.op, fault.inputs, outputs, **fault.params).verdict != "fail":
         sys.exit(f"{fault.call}: the library's {fault.got} does not fail")
 
 
+def print_confirmed(library: str, found: list[Fault]) -> None:
+    print(f"### {library}\n\n| fault | input | got | exact |\n|---|---|---|---|")
+    for fault in found:
+        confirm(fault)
+        print(f"| {fault.cause} | `{fault.call}` | {fault.got!r} | {float(fault.exact)!r} |")
+    print()
+
+
 def main() -> None:
     warnings.simplefilter("ignore", RuntimeWarning)
     jax.config.update("jax_enable_x64", True)
     for library, found in faults().items():
-        print(f"### {library}\n\n| fault | input | got | exact |\n|---|---|---|---|")
-        for fault in found:
-            confirm(fault)
-            print(f"| {fault.cause} | `{fault.call}` | {fault.got!r} | {float(fault.exact)!r} |")
-        print()
+        print_confirmed(library, found)
 
 
 if __name__ == "__main__":

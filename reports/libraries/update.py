@@ -1,17 +1,19 @@
 """Qualifies the installed libraries under `default` and under their own profiles.
 
-    python reports/libraries/update.py [BACKEND ...] [--op OP] [--keep DIR]
+    python reports/libraries/update.py [BACKEND ...] [--op OP] [--jobs N] [--keep DIR]
 
-Writes one summary for each back end and version beside this file, and README.md from all of them.
+Writes one summary for each back end, version and GPU beside this file, and README.md from them all.
 """
 
 import argparse
 import dataclasses
 import json
+import multiprocessing
 import re
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +25,15 @@ Json = dict[str, Any]
 X32_AND_ALARMS = ["x32", "debug_nans_jit", "debug_nans_eager"]
 PROPAGATE = {"nan_policy": "propagate"}
 
-# Each entry selects from the smoke tier. JAX compiles for every shape, so it gets a subset.
+# Each entry selects from the smoke tier, unless it names another. JAX compiles for every shape,
+# so it gets a subset.
 PLANS: dict[str, list[Json]] = {
     "numpy": [{"op": "quantile"}],
     "scipy": [{"op": "rankdata"}, {"op": "beta"}, {"op": "betaln"}],
-    "torch": [{"op": "quantile"}, {"op": "fp8_gemm"}, {"op": "attention"}],
-    "fbgemm": [{"op": "fp8_gemm"}],
+    "torch": [{"op": "quantile"}, {"op": "fp8_gemm", "tier": "standard"}, {"op": "attention"}],
+    "fbgemm": [
+        {"op": f"fp8_gemm{kind}", "tier": "standard"} for kind in ("", "_batched", "_grouped")
+    ],
     "jax": [
         {"op": "beta", "dtype": "f64"},
         {"op": "beta", "dtype": "f32", "kernels": X32_AND_ALARMS},
@@ -52,6 +57,7 @@ PLANS: dict[str, list[Json]] = {
         },
         {"op": "fp8_gemm", "dtype": "e4m3", "out_dtype": "bf16", "kernels": ["x32"]},
         {"op": "attention", "dtype": "f64", "causal": "top_left"},
+        {"op": "attention", "dtype": "f32", "causal": "top_left", "kernels": ["x32"]},
         {"op": "attention", "dtype": "bf16", "causal": "none", "kernels": ["x32"]},
     ],
     "jax-pallas": [
@@ -62,12 +68,12 @@ PLANS: dict[str, list[Json]] = {
 
 HEAD = """# Library reports
 
-NumPy, SciPy, JAX and PyTorch on the smoke tier, under the `default` contract and under each one's
-own profile. [Findings](../../docs/findings.md) explains the failures. Each JSON file has the counts
-for every format, and one example of each kind of finding.
+NumPy, SciPy, JAX, PyTorch and FBGEMM under the `default` contract and under each one's own profile.
+[Findings](../../docs/findings.md) explains the failures. Each JSON file has the counts for every
+format, and one example of each kind of finding.
 
-`python reports/libraries/update.py` writes these files. JAX compiles for every shape, so it runs
-the subsets that the tables name.
+`python reports/libraries/update.py` writes these files. It runs the smoke tier unless the subset
+says `standard`. JAX compiles for every shape, so it runs only the subsets that the tables name.
 """
 
 
@@ -89,8 +95,15 @@ def summary_of(report: lastbit.Report) -> list[Json]:
     return rows
 
 
-def qualified(backend: lastbit.Backend, plan: Json, keep: Path | None) -> tuple[Json, Json]:
-    """What the report says of the run, and the summary of one plan."""
+def qualified(name: str, plan: Json, keep: Path | None) -> tuple[str, Json]:
+    """The name of the back end's file, and its summary with just this plan."""
+    backend = adapters.load(name)
+    summary: Json = {"format": 1, "backend": name, "unavailable": backend.unavailable}
+    if backend.unavailable:
+        return name, summary
+    version = re.findall(r"\d+(?:\.\d+)+", backend.toolkit)[0]
+    on_gpu = [] if backend.device.startswith("CPU") else [backend.architecture]
+    stem = "-".join([name, version, *on_gpu])
     options = dict(plan)
     if names := options.pop("kernels", None):
         kernels = [kernel for kernel in backend.kernels if kernel.name in names]
@@ -98,28 +111,24 @@ def qualified(backend: lastbit.Backend, plan: Json, keep: Path | None) -> tuple[
     entry: Json = {"selection": plan}
     for label, contract in (("default", "default"), ("profile", None)):
         start = time.process_time()
-        out = keep and keep / "-".join([*map(str, options.values()), label])
+        out = keep and keep / stem / "-".join([*map(str, options.values()), label])
         report = lastbit.qualify(backend, **options, contract=contract, out=out)
         entry[label] = summary_of(report)
         seconds = time.process_time() - start
-        print(f"{backend.name} {plan} {label}: {report!r}, {seconds:.0f} s", file=sys.stderr)
-    return report.data["run"], entry
+        print(f"{name} {plan} {label}: {report!r}, {seconds:.0f} s", file=sys.stderr)
+    summary |= {key: getattr(backend, key) for key in ("toolkit", "device", "execution")}
+    summary |= {key: report.data["run"][key] for key in ("started", "version", "commit", "seed")}
+    return stem, summary | {"runs": [entry]}
 
 
-def update(name: str, ops: list[str], keep: Path | None) -> None:
-    backend = adapters.load(name)
-    version = re.search(r"[\d.]+$|[\d.]+(?=\+)", backend.toolkit)
-    stem = name if backend.unavailable or not version else f"{name}-{version[0]}"
-    summary: Json = {"format": 1, "backend": name, "unavailable": backend.unavailable, "runs": []}
-    for plan in PLANS[name]:
-        if backend.unavailable or (ops and plan["op"] not in ops):
-            continue
-        run, entry = qualified(backend, plan, keep and keep / stem)
-        summary |= {key: getattr(backend, key) for key in ("toolkit", "device", "execution")}
-        summary |= {key: run[key] for key in ("started", "version", "commit", "tier", "seed")}
-        summary["runs"].append(entry)
-    runs = ",\n".join(json.dumps(entry) for entry in summary.pop("runs"))
-    (FOLDER / f"{stem}.json").write_text(f'{json.dumps(summary)[:-1]}, "runs": [\n{runs}\n]}}\n')
+def store(stem: str, summaries: list[Json]) -> None:
+    """A back end that cannot run here leaves what another machine has stored."""
+    if summaries[0]["unavailable"]:
+        print(f"{stem}: skipped: {summaries[0]['unavailable']}", file=sys.stderr)
+        return
+    runs = ",\n".join(json.dumps(summary.pop("runs")[0]) for summary in summaries)
+    head = json.dumps(summaries[0]).removesuffix("}")
+    (FOLDER / f"{stem}.json").write_text(f'{head}, "runs": [\n{runs}\n]}}\n')
 
 
 def cell(rows: list[Json]) -> str:
@@ -133,11 +142,9 @@ def cell(rows: list[Json]) -> str:
 
 def section(file: Path) -> str:
     summary = json.loads(file.read_text())
-    if summary["unavailable"]:
-        return f"## {summary['backend']}\n\nSkipped: {summary['unavailable']}.\n"
     lines = [
-        f"## {summary['backend']}: {summary['toolkit']}\n",
-        f"{summary['device']}; {summary['execution']}; [{file.name}]({file.name}).\n",
+        f"## {summary['backend']}: {summary['toolkit']}, on {summary['device']}\n",
+        f"Results are {summary['execution']}; [{file.name}]({file.name}).\n",
         "| op | kernel | subset | skipped | under `default` | under its profile |",
         "|---|---|---|---|---|---|",
     ]
@@ -160,9 +167,25 @@ def main() -> None:
     parser.add_argument("backends", nargs="*", metavar="BACKEND", help=", ".join(PLANS))
     parser.add_argument("--op", action="append", default=[], help="only this operation")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="gets the full reports")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes (default: 1)")
     arguments = parser.parse_args()
-    for name in arguments.backends or PLANS:
-        update(name, arguments.op, arguments.keep)
+    if unknown := set(arguments.backends) - set(PLANS):
+        parser.error(f"unknown back ends: {', '.join(sorted(unknown))}")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    # CUDA and JAX do not survive a fork.
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        pending = [
+            [
+                pool.submit(qualified, name, plan, arguments.keep)
+                for plan in PLANS[name]
+                if not arguments.op or plan["op"] in arguments.op
+            ]
+            for name in arguments.backends or PLANS
+        ]
+        for futures in filter(None, pending):
+            stems, summaries = zip(*(future.result() for future in futures), strict=True)
+            store(stems[0], list(summaries))
     sections = [section(file) for file in sorted(FOLDER.glob("*.json"))]
     (FOLDER / "README.md").write_text("\n".join([HEAD, *sections]))
 

@@ -141,6 +141,10 @@ class Designer {
          .bias = out_,
          .rows = {0, 1, 66, 0, 0, 31, 32, 33, 64, 65, 0}},
         {.repeated = true});
+    // FBGEMM's grouped operator takes no bias.
+    add("row_counts_without_bias", {.design = designs::exact_sums,
+                                    .size = {131, 16, 32},
+                                    .rows = {0, 1, 131, 0, 63, 64, 65, 128, 129, 0}});
     add("only_empty_groups",
         {.design = designs::exact_sums, .size = {5, 7, 18}, .bias = out_, .rows = {0, 0}});
     add("rows_past_8_bits", {.design = designs::exact_sums,
@@ -216,6 +220,16 @@ class Designer {
             sizes == &smoke ? Traits{} : standard);
         ++turn;
       }
+    // The most ragged that vendor libraries take: each size ends just past a tile's edge.
+    add("aligned_tiles", {designs::exact_sums, {131, 144, 272}}, standard);
+    if (kind_ == GemmKind::single)
+      add("aligned_tiles_with_one_scale",
+          {.design = designs::exact_sums,
+           .size = {65, 272, 144},
+           .bias = out_ == DType::f16 ? out_ : DType::bf16,
+           .scales = Scales::tensorwise,
+           .mixed_formats = true},
+          standard);
     add("no_rows", {designs::exact_sums, {0, 4, 8}}, {.empty = true});
     add("no_columns", {designs::exact_sums, {4, 0, 8}}, {.empty = true});
     if (kind_ != GemmKind::single)

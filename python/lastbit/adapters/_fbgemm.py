@@ -1,4 +1,4 @@
-"""FBGEMM's rowwise FP8 products. Written against its source; it has not run on a GPU."""
+"""FBGEMM's rowwise FP8 products."""
 
 import importlib
 from typing import Any
@@ -49,8 +49,10 @@ def rowwise(inputs: Inputs, params: Params) -> Any:
 
 
 def batched(inputs: Inputs, params: Params) -> Any:
-    bias = _torch.on_device(inputs.get("bias"))
-    return _operators().f8f8bf16_rowwise_batched(*_operands(inputs, params), bias)
+    operands = _operands(inputs, params)
+    # This one takes only f32, which holds every bf16.
+    bias = _torch.on_device(inputs["bias"]).float() if "bias" in inputs else None
+    return _operators().f8f8bf16_rowwise_batched(*operands, bias)
 
 
 def grouped(inputs: Inputs, params: Params) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -23,6 +24,7 @@ from lastbit._kernel import (
     Unsupported,
     host_processor,
 )
+from lastbit.adapters._chips import has_tf32, profile_on
 from lastbit.adapters._masks import of_rank_4, visibility
 
 # Without JIT every primitive is compiled for every shape.
@@ -154,28 +156,42 @@ def with_debug_nans(jit: bool, function: Function, inputs: Inputs, params: Param
         return Observed(with_x64(False, function, inputs, params), [place])
 
 
+@cache
+def _processor() -> tuple[str, str]:
+    """Its name and its architecture."""
+    # Each job has a process, and each process would take most of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    found = jax.devices()[0]
+    if found.platform == "cpu":
+        return host_processor(), platform.machine()
+    capability = str(getattr(found, "compute_capability", found.platform))
+    return found.device_kind, re.sub(r"^(\d+)\.(\d)$", r"sm_\1\2", capability)
+
+
+def contract_for_products(profile: str, kernel: str, attention_terms: str = "") -> str:
+    """At its default precision, JAX multiplies f32 as TF32 on a GPU that can."""
+    architecture = _processor()[1]
+    operands = "tf32" if has_tf32(architecture) else "input"
+    terms = f'[attention]\noperands = "{operands}"\n{attention_terms}'
+    return profile_on(architecture, profile, kernel, terms)
+
+
 def _variants(op: str, function: Function, narrow: tuple[str, ...]) -> list[Kernel]:
     """With 64-bit types off and on, and in one format under the NaN checker."""
+    x32, x64 = "jax", "jax-x64"
+    if function in (dot_general, attention) and _processor()[0] != host_processor():
+        x32, x64 = (contract_for_products(profile, "dot") for profile in (x32, x64))
     return [
-        Kernel(op, partial(with_x64, False, function), "x32", narrow, "jax"),
-        Kernel(op, partial(with_x64, True, function), "x64", (), "jax-x64"),
-        Kernel(op, partial(with_debug_nans, True, function), "debug_nans_jit", narrow[:1], "jax"),
-        Kernel(
-            op, partial(with_debug_nans, False, function), "debug_nans_eager", narrow[:1], "jax"
-        ),
+        Kernel(op, partial(with_x64, False, function), "x32", narrow, x32),
+        Kernel(op, partial(with_x64, True, function), "x64", (), x64),
+        Kernel(op, partial(with_debug_nans, True, function), "debug_nans_jit", narrow[:1], x32),
+        Kernel(op, partial(with_debug_nans, False, function), "debug_nans_eager", narrow[:1], x32),
     ]
 
 
 def described(name: str, kernels: list[Kernel], **more: Any) -> Backend:
     """A back end on the device that JAX has here."""
-    # Each job has a process, and each process would take most of a GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    found = jax.devices()[0]
-    device, architecture = host_processor(), platform.machine()
-    if found.platform != "cpu":
-        device = found.device_kind
-        architecture = str(getattr(found, "compute_capability", found.platform))
-    return Backend(name, kernels, device, architecture, f"JAX {jax.__version__}", **more)
+    return Backend(name, kernels, *_processor(), f"JAX {jax.__version__}", **more)
 
 
 def backend() -> Backend:

@@ -1,9 +1,11 @@
-"""JAX's Pallas decode attention, in interpret mode.
+"""JAX's Pallas decode attention: compiled on a GPU, and otherwise in interpret mode.
 
-It is a back end of its own because its results are emulated, and those of `jax` are not.
+It is a back end of its own because its results may be emulated, and those of `jax` are not.
 """
 
 import importlib
+import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,14 +20,10 @@ _MODULE = "jax.experimental.pallas.ops.gpu.decode_attention"
 _MOST_QUERIES = 32
 _SPLITS = 2
 _BLOCK = 16
-_CONTRACT = """format = 1
-name = "jax-pallas"
-description = "JAX's conventions, but a row with no visible key is zero"
-extends = "jax"
 
-[attention]
-empty_row = "zero"
-"""
+
+def _is_interpreted() -> bool:
+    return bool(jax.default_backend() != "gpu")
 
 
 def decode(inputs: Inputs, params: Params) -> Any:
@@ -38,25 +36,25 @@ def decode(inputs: Inputs, params: Params) -> Any:
     # The cache must be whole blocks in each split. The keys that fill it lie past every end.
     keys = inputs["k"].shape[2]
     spare = -keys % (_SPLITS * _BLOCK) if keys else _SPLITS * _BLOCK
-    k, v = (
-        np.pad(inputs[name], [(0, 0), (0, 0), (0, spare), (0, 0)])
-        .swapaxes(1, 2)
-        .repeat(queries, axis=0)
-        for name in ("k", "v")
+    # Triton's tiles are powers of two. Columns of zeros change no score.
+    width = depth if _is_interpreted() else max(_BLOCK, 1 << (depth - 1).bit_length())
+    q, k, v = (
+        np.pad(inputs[name], [(0, 0), (0, 0), (0, rows), (0, width - depth)]).swapaxes(1, 2)
+        for name, rows in (("q", 0), ("k", spare), ("v", spare))
     )
     start, end = (edge.astype(np.int32).ravel() for edge in key_ranges(inputs, params))
     y = importlib.import_module(_MODULE).gqa(
-        inputs["q"].swapaxes(1, 2).reshape(-1, heads, depth),
-        k,
-        v,
+        q.reshape(-1, heads, width),
+        k.repeat(queries, axis=0),
+        v.repeat(queries, axis=0),
         start_idx=start,
         kv_seq_len=end,
-        sm_scale=params["scale"],
+        sm_scale=1 / math.sqrt(depth) if params["scale"] is None else params["scale"],
         block_k=_BLOCK,
         k_splits=_SPLITS,
-        interpret=True,
+        interpret=_is_interpreted(),
     )
-    return np.asarray(y).reshape(batches, queries, heads, depth).swapaxes(1, 2)
+    return np.asarray(y)[..., :depth].reshape(batches, queries, heads, depth).swapaxes(1, 2)
 
 
 def backend() -> Backend:
@@ -65,8 +63,12 @@ def backend() -> Backend:
     except ModuleNotFoundError as error:
         if error.name != _MODULE:
             raise
-        reason = f"JAX {jax.__version__} has no Pallas decode attention; 0.10.2 has"
+        reason = f"JAX {jax.__version__} has no Pallas decode attention; 0.11.2 has"
         return Backend("jax-pallas", unavailable=reason)
     function = partial(_jax.with_x64, False, decode)
-    kernel = Kernel("attention", function, "decode", ("f32", "f16", "bf16"), _CONTRACT)
-    return _jax.described("jax-pallas", [kernel], execution="emulated", notes="interpret=True")
+    contract = _jax.contract_for_products("jax", "pallas", 'empty_row = "zero"\n')
+    kernel = Kernel("attention", function, "decode", ("f32", "f16", "bf16"), contract)
+    backend = _jax.described("jax-pallas", [kernel])
+    if _is_interpreted():
+        return replace(backend, execution="emulated", notes="interpret=True")
+    return backend

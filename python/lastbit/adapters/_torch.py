@@ -1,6 +1,7 @@
 """torch.quantile, torch._scaled_mm and scaled_dot_product_attention."""
 
 import platform
+import re
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lastbit._arrays import DTYPES, Array, to_torch
 from lastbit._kernel import Backend, Inputs, Kernel, Params, Unsupported, host_processor
+from lastbit.adapters._chips import profile_on
 from lastbit.adapters._masks import of_rank_4, visibility
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -23,14 +25,19 @@ def on_device(array: Array | None) -> Any:
     return tensor if array.size else tensor.new_empty(tensor.shape)
 
 
+def _processor() -> tuple[str, str]:
+    """Its name and its architecture."""
+    if DEVICE != "cuda":
+        return host_processor(), platform.machine()
+    gpu = torch.cuda.get_device_properties(0)
+    # AMD's name goes on with features, as in gfx90a:xnack-.
+    amd = torch.version.hip and gpu.gcnArchName.partition(":")[0]
+    return gpu.name, amd or f"sm_{gpu.major}{gpu.minor}"
+
+
 def described(name: str, kernels: list[Kernel], toolkit: str = "") -> Backend:
     """A back end on the device that PyTorch has here."""
-    device, architecture = host_processor(), platform.machine()
-    if DEVICE == "cuda":
-        gpu = torch.cuda.get_device_properties(0)
-        device = gpu.name
-        architecture = gpu.gcnArchName if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
-    return Backend(name, kernels, device, architecture, f"{toolkit}PyTorch {torch.__version__}")
+    return Backend(name, kernels, *_processor(), f"{toolkit}PyTorch {torch.__version__}")
 
 
 def quantile(inputs: Inputs, params: Params) -> Any:
@@ -47,6 +54,8 @@ def quantile(inputs: Inputs, params: Params) -> Any:
 
 
 def scaled_mm(inputs: Inputs, params: Params) -> Any:
+    if DEVICE == "cuda" and not torch.version.hip and "fnuz" in inputs["a"].dtype.name:
+        raise Unsupported("NVIDIA's GPUs have no fnuz formats")
     a, b = (on_device(inputs[name].copy()) for name in ("a", "b"))
     a_scale, b_scale = inputs["a_scale"], inputs["b_scale"]
     if a_scale.size != 1 or b_scale.size != 1:
@@ -63,6 +72,8 @@ def scaled_mm(inputs: Inputs, params: Params) -> Any:
         refusals = ("support", "divisible by", "multiple of", "must be", "not implemented")
         if " error" in reason or not any(words in reason for words in refusals):
             raise
+        # Without the sizes, the skips that share a reason are counted together.
+        reason = re.sub(r"( but got \w+ shape:)? \(\d+x\d+\)", "", reason)
         raise Unsupported(f"PyTorch refuses: {reason}") from error
 
 
@@ -97,14 +108,28 @@ def math_attention(inputs: Inputs, params: Params) -> Any:
         return attention(inputs, params)
 
 
+def _contracts() -> tuple[str, str]:
+    """Those of `_scaled_mm` and of fused attention."""
+    if DEVICE != "cuda":
+        return "torch", "torch"
+    architecture = _processor()[1]
+    # Without use_fast_accum it promotes, and on Hopper `lastbit probe` finds how often.
+    promotion = "promotion_interval = 128\n" if architecture == "sm_90" else ""
+    return (
+        profile_on(architecture, "torch", "mm", f'[gemm]\nscales = "sum"\n{promotion}'),
+        profile_on(architecture, "torch", "sdpa", '[arithmetic]\nsubnormals = "flush"\n'),
+    )
+
+
 def backend() -> Backend:
+    gemm, fused = _contracts()
     kernel = partial(Kernel, contract="torch")
     return described(
         "torch",
         [
             kernel("quantile", quantile, "quantile", ("f64", "f32"), strided=True),
-            kernel("fp8_gemm", scaled_mm, "scaled_mm"),
-            kernel("attention", attention, "sdpa", description="whichever kernel PyTorch picks"),
+            kernel("fp8_gemm", scaled_mm, "scaled_mm", contract=gemm),
+            Kernel("attention", attention, "sdpa", (), fused, description="PyTorch's own choice"),
             kernel("attention", math_attention, "sdpa_math", strided=True),
         ],
     )
