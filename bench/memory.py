@@ -1,0 +1,68 @@
+"""Prints the memory table of docs/speed.md: the peaks of `lastbit truth` and `lastbit check`."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+MIB = 2**20
+# What `lastbit cases` is given.
+CASES = [
+    "--op fp8_gemm --dtype e4m3 --shape 4412x4412x4412",
+    "--op fp8_gemm --dtype e4m3 --shape 10000x10000x64",
+    "--op fp8_gemm --dtype e4m3 --shape 10000x10000x64 --param out_dtype=f32",
+    "--op fp8_gemm_grouped --dtype e5m2 --shape 16x2048x2048x128",
+    "--op beta --dtype f32 --shape 83886080",
+    "--op beta --dtype f16 --shape 83886080",
+    "--op quantile --dtype f32 --shape 100000000",
+    "--op quantile --dtype bf16 --shape 4000000x4",
+    "--op rankdata --dtype f32 --shape 100000000",
+    "--op attention --dtype bf16 --shape 1x2x2x16384x16384x128 --param causal=top_left",
+    "--op attention --dtype bf16 --shape 8x32x8x1024x128x128",
+]
+
+
+def peak_mib(*command: str | Path) -> float:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{shlex.join(map(str, command))} failed")
+    return usage.ru_maxrss / 1024
+
+
+def print_row(program: Path, selection: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        make = [str(program), "cases", *selection, "--jobs", "1", "--out", name]
+        subprocess.run(make, check=True, stderr=subprocess.DEVNULL)
+        case, truth = min(folder.glob("*random*")), folder / "truth"
+        peaks = [
+            peak_mib(program, "truth", case, "--out", truth, "--jobs", "2"),
+            peak_mib(program, "check", case, truth, "--jobs", "2"),
+        ]
+        files = (case.stat().st_size + truth.stat().st_size) / MIB
+    limit = 3 * files + 256
+    title = ", ".join(word for word in selection if not word.startswith("--"))
+    figures = " | ".join(f"{figure:,.0f}" for figure in (files, *peaks, limit))
+    print(f"| {title} | {figures}: {'met' if max(peaks) <= limit else 'missed'} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the cases that have all of these")
+    default_program = Path(__file__).resolve().parent.parent / "build" / "lastbit"
+    parser.add_argument("--program", type=Path, default=default_program)
+    options = parser.parse_args()
+    chosen = [case.split() for case in CASES if set(options.words) <= set(case.split())]
+    if not chosen:
+        parser.error(f"no case has all of: {' '.join(options.words)}")
+    print("| case | inputs and outputs | `truth` | `check` | limit |\n|---|---|---|---|---|")
+    for selection in chosen:
+        print_row(options.program, selection)
+
+
+if __name__ == "__main__":
+    main()
