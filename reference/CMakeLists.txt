@@ -24,8 +24,10 @@ add_library(lastbit_reference STATIC
   ops/beta/definition.cpp
   ops/beta/estimate.cpp
   ops/checks.cpp
+  ops/fp8_gemm/counts.cpp
   ops/fp8_gemm/definition.cpp
   ops/fp8_gemm/fp8_gemm.cpp
+  ops/fp8_gemm/patterns.cpp
   ops/fp8_gemm/scaling.cpp
   ops/quantile/definition.cpp
   ops/quantile/quantile.cpp
@@ -35,6 +37,7 @@ add_library(lastbit_reference STATIC
 target_link_libraries(lastbit_reference
   PUBLIC lastbit_core PkgConfig::mpfr
   PRIVATE Boost::headers Eigen3::Eigen PkgConfig::highway TBB::tbb)
+set_source_files_properties(ops/fp8_gemm/counts.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(LASTBIT_TESTS)
   # Debian and upstream name Arb differently, and FLINT 3 has absorbed it.

@@ -23,7 +23,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 enum class Word : std::uint8_t { plain, bf16_pair, short_pair };
 
 // A tile of c stays in registers, its rows of a in the L1 cache, and a packed block of b in L2.
-template <class T, Word word = Word::plain>
+template <class T, Word word = Word::plain, class Out = T>
 struct Blocked {
   static constexpr hn::ScalableTag<T> tag{};
   static constexpr Index lanes = hn::MaxLanes(tag);
@@ -55,11 +55,20 @@ struct Blocked {
     }
   }
 
-  static HWY_INLINE Vector value_of(Sums sums) {
-    if constexpr (word == Word::short_pair)
-      return hn::ConvertTo(tag, sums);
-    else
-      return sums;
+  static HWY_INLINE void store(Sums sums, Out* to, bool accumulate) {
+    const hn::ScalableTag<Out> out_tag;
+    const auto put = [&](hn::Vec<decltype(out_tag)> sum, Out* place) {
+      hn::StoreU(accumulate ? sum + hn::LoadU(out_tag, place) : sum, out_tag, place);
+    };
+    if constexpr (word != Word::short_pair) {
+      put(sums, to);
+    } else if constexpr (std::is_same_v<Out, float>) {
+      put(hn::ConvertTo(tag, sums), to);
+    } else {
+      const hn::Half<decltype(sum_tag)> half;
+      put(hn::PromoteTo(out_tag, hn::LowerHalf(half, sums)), to);
+      put(hn::PromoteTo(out_tag, hn::UpperHalf(half, sums)), to + lanes / 2);
+    }
   }
 
   // Lays a block of b out as panels of [depth, tile_columns], padded with zeros.
@@ -94,7 +103,7 @@ struct Blocked {
   }
 
   static HWY_NOINLINE void multiply_tile(MatrixView<const T> a, const T* HWY_RESTRICT panel,
-                                         T* HWY_RESTRICT c, Index c_stride, bool accumulate) {
+                                         Out* HWY_RESTRICT c, Index c_stride, bool accumulate) {
     Sums sums[tile_rows][tile_vectors];
     const T* a_rows[tile_rows];
 #pragma GCC unroll 6
@@ -118,14 +127,11 @@ struct Blocked {
 #pragma GCC unroll 6
     for (Index i = 0; i < tile_rows; ++i)
 #pragma GCC unroll 4
-      for (Index j = 0; j < tile_vectors; ++j) {
-        T* to = c + i * c_stride + j * lanes;
-        const Vector sum = value_of(sums[i][j]);
-        hn::StoreU(accumulate ? sum + hn::LoadU(tag, to) : sum, tag, to);
-      }
+      for (Index j = 0; j < tile_vectors; ++j)
+        store(sums[i][j], c + i * c_stride + j * lanes, accumulate);
   }
 
-  static void multiply_block(MatrixView<const T> a, const T* packed, MatrixView<T> c,
+  static void multiply_block(MatrixView<const T> a, const T* packed, MatrixView<Out> c,
                              bool accumulate) {
     for (Index row = 0; row < c.rows; row += tile_rows) {
       const Index height = std::min(tile_rows, c.rows - row);
@@ -137,10 +143,10 @@ struct Blocked {
           multiply_tile(left, panel, c.row(row) + column, c.stride, accumulate);
           continue;
         }
-        T edge[tile_rows * tile_columns];
+        Out edge[tile_rows * tile_columns];
         multiply_tile(left, panel, edge, tile_columns, false);
         for (Index i = 0; i < height; ++i) {
-          T* to = c.row(row + i) + column;
+          Out* to = c.row(row + i) + column;
           for (Index j = 0; j < width; ++j)
             to[j] = (accumulate ? to[j] : 0) + edge[i * tile_columns + j];
         }
@@ -148,7 +154,7 @@ struct Blocked {
     }
   }
 
-  static void multiply(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> c,
+  static void multiply(MatrixView<const T> a, MatrixView<const T> b, MatrixView<Out> c,
                        ProductOptions options) {
     thread_local const auto packed = hwy::AllocateAligned<T>(block_depth * block_columns);
     if (!packed) throw std::bad_alloc();
@@ -207,15 +213,26 @@ void multiply_pairs([[maybe_unused]] MatrixView<const float> a,
 
 bool shorts_are_fast() { return HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3; }
 
-void multiply_shorts([[maybe_unused]] MatrixView<const float> a,
-                     [[maybe_unused]] MatrixView<const float> b,
-                     [[maybe_unused]] MatrixView<float> c,
-                     [[maybe_unused]] ProductOptions options) {
+template <class Out>
+void multiply_shorts_into([[maybe_unused]] MatrixView<const float> a,
+                          [[maybe_unused]] MatrixView<const float> b,
+                          [[maybe_unused]] MatrixView<Out> c,
+                          [[maybe_unused]] ProductOptions options) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  Blocked<float, Word::short_pair>::multiply(a, b, c, options);
+  Blocked<float, Word::short_pair, Out>::multiply(a, b, c, options);
 #else
   throw std::logic_error("this processor has no fast product of 16-bit integers");
 #endif
+}
+
+void multiply_shorts(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> c,
+                     ProductOptions options) {
+  multiply_shorts_into(a, b, c, options);
+}
+
+void multiply_shorts_exactly(MatrixView<const float> a, MatrixView<const float> b,
+                             MatrixView<double> c, ProductOptions options) {
+  multiply_shorts_into(a, b, c, options);
 }
 
 }  // namespace lastbit::HWY_NAMESPACE
@@ -229,12 +246,13 @@ HWY_EXPORT(multiply_floats);
 HWY_EXPORT(multiply_pairs);
 HWY_EXPORT(bf16_is_fast);
 HWY_EXPORT(multiply_shorts);
+HWY_EXPORT(multiply_shorts_exactly);
 HWY_EXPORT(shorts_are_fast);
 
 namespace {
 
-template <class T, class Kernel>
-void multiply_in_parts(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> c,
+template <class T, class Out, class Kernel>
+void multiply_in_parts(MatrixView<const T> a, MatrixView<const T> b, MatrixView<Out> c,
                        ProductOptions options, Kernel kernel) {
   const Index depth = a.columns;
   const bool transposed = options.transpose_b;
@@ -243,7 +261,7 @@ void multiply_in_parts(MatrixView<const T> a, MatrixView<const T> b, MatrixView<
     throw std::invalid_argument("the shapes of a matrix product disagree");
   if (depth == 0) {
     for (Index i = 0; i < c.rows && !options.accumulate; ++i)
-      std::fill_n(c.row(i), c.columns, T{0});
+      std::fill_n(c.row(i), c.columns, Out{0});
     return;
   }
   constexpr Index part = 1024;
@@ -283,6 +301,11 @@ bool has_fast_shorts() { return HWY_DYNAMIC_DISPATCH(shorts_are_fast)(); }
 void multiply_short_pairs(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> c,
                           ProductOptions options) {
   multiply_in_parts(a, b, c, options, HWY_DYNAMIC_DISPATCH(multiply_shorts));
+}
+
+void multiply_short_pairs(MatrixView<const float> a, MatrixView<const float> b,
+                          MatrixView<double> c, ProductOptions options) {
+  multiply_in_parts(a, b, c, options, HWY_DYNAMIC_DISPATCH(multiply_shorts_exactly));
 }
 
 }  // namespace lastbit

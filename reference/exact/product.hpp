@@ -44,10 +44,12 @@ void multiply_bf16_pairs(MatrixView<const float> a, MatrixView<const float> b, M
 // Whether this processor multiplies 16-bit integers faster than float: it has AVX2.
 bool has_fast_shorts();
 // Only where it does. Each float of a and b holds the bits of two int16 values, neighbours along K.
-// Each run of `short_run` products is summed exactly, must stay below 2^31, and is then rounded.
+// Each run of `short_run` products is summed exactly, must stay below 2^31, and is then added to c.
 inline constexpr Index short_run = 512;
 void multiply_short_pairs(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> c,
                           ProductOptions options = {});
+void multiply_short_pairs(MatrixView<const float> a, MatrixView<const float> b,
+                          MatrixView<double> c, ProductOptions options = {});
 
 // As `multiply`, by Eigen, on one thread. It serves processors without AVX2.
 void multiply_portably(MatrixView<const double> a, MatrixView<const double> b, MatrixView<double> c,

@@ -3,32 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
-#include <numeric>
 
 #include "reference/core/memory.hpp"
 #include "reference/exact/parallel.hpp"
 
 namespace lastbit {
 namespace {
-
-// Writes `stride` values for each row of `patterns`, the last of them zeros.
-template <class Value>
-void decode(MatrixView<const std::byte> patterns, const std::array<Value, 256>& table, void* out,
-            Index stride) {
-  for (Index i = 0; i < patterns.rows; ++i) {
-    const std::byte* from = patterns.row(i);
-    std::byte* to = static_cast<std::byte*>(out) + i * stride * sizeof(Value);
-    // The runs are too short for the processor to see the next one coming.
-    for (Index k = 0; k < patterns.columns && i + 8 < patterns.rows; k += 64)
-      __builtin_prefetch(patterns.row(i + 8) + k);
-#pragma GCC unroll 8
-    for (Index k = 0; k < patterns.columns; ++k)
-      std::memcpy(to + k * sizeof(Value), &table[static_cast<int>(from[k])], sizeof(Value));
-    std::memset(to + patterns.columns * sizeof(Value), 0,
-                (stride - patterns.columns) * sizeof(Value));
-  }
-}
 
 // The bits of a bf16, which holds every FP8 value.
 using Bf16 = std::uint16_t;
@@ -67,24 +47,6 @@ void add_in_steps(const Magnitudes& a, Index first_row, const Magnitudes& b, Ind
     product({left, sums.rows, words}, {right, sums.columns, words}, sums,
             {.transpose_b = true, .accumulate = true});
   }
-}
-
-// The largest 2-norm of any run of any row, with those values for the patterns.
-double largest_norm(MatrixView<const std::byte> patterns, const std::array<float, 256>& values) {
-  std::array<double, 256> squares;
-  std::ranges::transform(values, squares.begin(), [](double value) { return value * value; });
-  const auto square = [&](std::byte pattern) { return squares[static_cast<int>(pattern)]; };
-  std::vector<double> of_row(patterns.rows);
-  for_each_block(patterns.rows, 256, [&](Index first, Index end) {
-    for (Index row = first; row < end; ++row)
-      for (Index k = 0; k < patterns.columns; k += short_run) {
-        const std::byte* run = patterns.row(row) + k;
-        const std::byte* stop = run + std::min(short_run, patterns.columns - k);
-        of_row[row] =
-            std::max(of_row[row], std::transform_reduce(run, stop, 0.0, std::plus(), square));
-      }
-  });
-  return of_row.empty() ? 0 : std::sqrt(std::ranges::max(of_row));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reference/exact/product.hpp"
+#include "reference/ops/fp8_gemm/patterns.hpp"
 
 // The sums of |a*b| that a GEMM's bound grows with.
 

@@ -10,6 +10,7 @@
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/product.hpp"
 #include "reference/exact/truth_builder.hpp"
+#include "reference/ops/fp8_gemm/counts.hpp"
 #include "reference/ops/fp8_gemm/definition.hpp"
 #include "reference/ops/fp8_gemm/scaling.hpp"
 
@@ -24,46 +25,46 @@ constexpr Index tile_rows = 1024;
 constexpr Index tile_columns = 512;
 constexpr Index decoded_depth = 256;
 
-// The value that each pattern contributes to one product of matrices.
-using Band = std::array<double, 256>;
+// What each pattern contributes to one product of matrices.
+struct Band {
+  PatternTable<double> values{};
+  std::optional<Counts> counts;
+};
+
+// Smaller products do not repay the passes over their operands.
+bool repays_counts(const GemmProblem& problem) {
+  return std::min(problem.m(), problem.n()) >= 128 && problem.k() >= 256 &&
+         problem.k() <= exact_depth;
+}
 
 struct Operand {
-  const Tensor& tensor;
-  Band whole{};
+  Patterns patterns;
+  Band whole;
   // These add up to the finite values. The wide formats need one below 1 and one from 1 up.
   std::vector<Band> bands;
   bool has_nonfinite = false;
 
-  explicit Operand(const Tensor& operand) : tensor(operand) {
-    std::array<bool, 256> present{};
-    for (const std::byte pattern : tensor.bytes()) present[static_cast<int>(pattern)] = true;
+  Operand(const Tensor& tensor, bool with_counts) : patterns(patterns_of(tensor)) {
+    const PatternTable<Index> census = census_of(patterns);
     const Format& format = tensor.format();
     const bool wide = format.max / format.min_subnormal() >= 0x1p18;
-    std::array<Band, 2> split{};
+    std::array<PatternTable<double>, 2> split{};
     for (int pattern = 0; pattern < 256; ++pattern) {
-      const double value = whole[pattern] = format.decode(pattern);
-      if (!present[pattern]) continue;
+      const double value = whole.values[pattern] = format.decode(pattern);
+      if (census[pattern] == 0) continue;
       if (std::isfinite(value))
         split[wide && std::abs(value) < 1 ? 1 : 0][pattern] = value;
       else
         has_nonfinite = true;
     }
-    for (const Band& band : split)
-      if (band != Band{}) bands.push_back(band);
+    for (const PatternTable<double>& values : split)
+      if (values != PatternTable<double>{})
+        bands.push_back(
+            {values, with_counts ? Counts::of(patterns, values, census) : std::nullopt});
   }
 
-  void decode(const Band& band, Index first_row, Index first_k, MatrixView<double> out) const {
-    const Index depth = tensor.extent(-1);
-    for (Index i = 0; i < out.rows; ++i) {
-      const std::byte* patterns = tensor.bytes().data() + (first_row + i) * depth + first_k;
-      double* values = out.row(i);
-      // The runs are too short for the processor to see the next one coming.
-      for (Index k = 0; k < out.columns && i + 8 < out.rows; k += 64)
-        __builtin_prefetch(patterns + 8 * depth + k);
-#pragma GCC unroll 8
-      for (Index k = 0; k < out.columns; ++k) values[k] = band[static_cast<int>(patterns[k])];
-    }
-  }
+  // For an operand of at most one band.
+  const Band& only_band() const { return has_nonfinite || bands.empty() ? whole : bands[0]; }
 };
 
 struct TilePlace {
@@ -83,7 +84,7 @@ class Tile {
     const Index depth = problem_.k();
     // With one band each, IEEE arithmetic also gets every NaN and infinity right.
     if (depth <= exact_depth && a_.bands.size() <= 1 && b_.bands.size() <= 1) {
-      heads_ = product(a_.whole, b_.whole, 0, depth);
+      heads_ = product(a_.only_band(), b_.only_band(), 0, depth);
       return;
     }
     heads_.resize(place_.height * place_.width);
@@ -135,14 +136,20 @@ class Tile {
                               Index end_k) const {
     const auto [group, row, column, height, width] = place_;
     std::vector<double> sums = zeroed_vector<double>(height * width);
+    const Index a_row = group * problem_.m() + row;
+    const Index b_row = group * problem_.n() + column;
+    if (a_band.counts && b_band.counts) {
+      Counts::multiply(*a_band.counts, a_row, *b_band.counts, b_row, {sums.data(), height, width});
+      return sums;
+    }
     const Index most_depth = std::min(decoded_depth, end_k - first_k);
     const auto values = uninitialised_array<double>((height + width) * most_depth);
     double* a_values = values.get();
     double* b_values = a_values + height * most_depth;
     for (Index k = first_k; k < end_k; k += decoded_depth) {
       const Index depth = std::min(decoded_depth, end_k - k);
-      a_.decode(a_band, group * problem_.m() + row, k, {a_values, height, depth});
-      b_.decode(b_band, group * problem_.n() + column, k, {b_values, width, depth});
+      decode(a_.patterns.block(a_row, k, height, depth), a_band.values, a_values, depth);
+      decode(b_.patterns.block(b_row, k, width, depth), b_band.values, b_values, depth);
       multiply({a_values, height, depth}, {b_values, width, depth}, {sums.data(), height, width},
                {.transpose_b = true, .accumulate = true});
     }
@@ -172,8 +179,8 @@ TrueTensor fp8_gemm(const GemmProblem& problem) {
   const Shape shape = validate(problem);
   if (problem.k() > max_depth) return fp8_gemm_by_definition(problem);
   TruthBuilder y(problem.out_dtype, shape);
-  const Operand a(problem.a);
-  const Operand b(problem.b);
+  const Operand a(problem.a, repays_counts(problem));
+  const Operand b(problem.b, repays_counts(problem));
   const Index down = divide_up(problem.m(), tile_rows);
   const Index across = divide_up(problem.n(), tile_columns);
   for_each_index(problem.groups() * down * across, [&](Index index) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "reference/ops/fp8_gemm/counts.hpp"
 #include "reference/testing.hpp"
 
 namespace lastbit::testing {
@@ -149,6 +150,64 @@ TEST(Fp8Gemm, FastPathMatchesAcrossTiles) {
       {random.patterns(DType::e5m2, {1030, 3}), random.patterns(DType::e4m3, {2, 3})});
   expect_fast_path_matches(
       {random.patterns(DType::e4m3, {2, 3}), random.patterns(DType::e4m3, {1030, 3})});
+}
+
+// As a model's operands are: they use the format's range, and few are tiny.
+Tensor well_scaled(Random& random, DType dtype, Shape shape) {
+  return generate(dtype, std::move(shape), [&] {
+    return random.sign() *
+           (random.below(150) == 0 ? random.log_uniform(-12, -2) : random.uniform(1, 200));
+  });
+}
+
+std::optional<Counts> counts_of(const Tensor& operand) {
+  const PatternTable<Index> census = census_of(patterns_of(operand));
+  PatternTable<double> values = {};
+  for (int pattern = 0; pattern < 256; ++pattern)
+    if (census[pattern] > 0) values[pattern] = operand.format().decode(pattern);
+  return Counts::of(patterns_of(operand), values, census);
+}
+
+TEST(Fp8Gemm, CountsGiveExactSums) {
+  Random random(4);
+  // The constant operands, of every size in a binade, bring a run's sum closest to 2^31.
+  for (const double constant : {0., 256., 288., 320., 352., 384., 416., -448.}) {
+    const Index k = 1024 + random.below(4);
+    const auto operand = [&](Index rows) {
+      return constant == 0 ? well_scaled(random, DType::e4m3, {rows, k})
+                           : generate(DType::e4m3, {rows, k}, [&] { return constant; });
+    };
+    const Tensor a = operand(15);
+    const Tensor b = operand(77);
+    std::vector<double> expected(13 * 74);
+    for (Index i = 0; i < std::ssize(expected); ++i)
+      for (Index term = 0; term < k; ++term)
+        expected[i] += a.at((2 + i / 74) * k + term) * b.at((3 + i % 74) * k + term);
+    on_each_instruction_set([&] {
+      const std::optional<Counts> left = counts_of(a);
+      const std::optional<Counts> right = counts_of(b);
+      ASSERT_EQ(left && right, has_fast_shorts());
+      if (!left || !right) return;
+      std::vector<double> sums(expected.size());
+      Counts::multiply(*left, 2, *right, 3, {sums.data(), 13, 74});
+      EXPECT_EQ(sums, expected) << constant;
+    });
+  }
+  EXPECT_FALSE(counts_of(finite_patterns(random, DType::e4m3, {8, 512})));
+}
+
+TEST(Fp8Gemm, FastPathMatchesWhereItMultipliesCounts) {
+  Random random(5);
+  for (const DType a_type : fp8_dtypes) {
+    Inputs inputs{.a = well_scaled(random, a_type, {2, 128, 515}),
+                  .b = well_scaled(random, fp8_dtypes[random.below(4)], {2, 129, 515}),
+                  .a_scale = random.uniform(DType::f32, {2, 128}, 0.1, 1),
+                  .b_scale = random.uniform(DType::f32, {2, 1}, 0.1, 1),
+                  .rows = vector_of(DType::i32, {1, 3})};
+    expect_fast_path_matches(inputs);
+    inputs.a.set(7, nan);
+    expect_fast_path_matches(inputs);
+  }
 }
 
 TEST(Fp8Gemm, FastPathMatchesBesideRoundingBoundaries) {
