@@ -18,6 +18,7 @@ CASES = [
     "--op beta --dtype f32 --shape 83886080",
     "--op beta --dtype f16 --shape 83886080",
     "--op quantile --dtype f32 --shape 100000000",
+    "--op quantile --dtype f16 --shape 200000000",
     "--op quantile --dtype bf16 --shape 4000000x4",
     "--op rankdata --dtype f32 --shape 100000000",
     "--op attention --dtype bf16 --shape 1x2x2x16384x16384x128 --param causal=top_left",

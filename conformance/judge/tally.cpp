@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "reference/core/error.hpp"
+#include "reference/exact/parallel.hpp"
 
 namespace lastbit {
 namespace {
@@ -101,10 +102,14 @@ void Tally::add(const Expectation& expected, const Region& region,
         .problem = &expected.problem(),
         .severities = spec.name == "y" ? severities : nullptr,
         .place = OutputJudge::Place{region, spec.shape}};
-    output.information.add(judge.judge_into(result_));
+    // The sample takes one thread, so the others start on the walk.
+    run_both(
+        got.size(), [&] { output.information.add(judge.judge_into(result_)); },
+        [&] {
+          if (reading.allowance.tests_bias && !judge.truncates)
+            bias_.add(got, reading.truth, reading.allowance, output.got.size());
+        });
     std::ranges::move(std::exchange(result_.findings, {}), std::back_inserter(output.findings));
-    if (reading.allowance.tests_bias && !judge.truncates)
-      bias_.add(got, reading.truth, reading.allowance, output.got.size());
   }
   if (seen_.nan_places.empty()) return;
   for (const auto& [name, truth] : *expected.reading().truth)

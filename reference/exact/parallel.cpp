@@ -19,4 +19,12 @@ void for_each_block(Index count, Index block_size, const std::function<void(Inde
   });
 }
 
+void run_both(Index elements, const std::function<void()>& first,
+              const std::function<void()>& second) {
+  if (elements >= Index{1} << 17)
+    return for_each_index(2, [&](Index job) { job == 0 ? first() : second(); });
+  first();
+  second();
+}
+
 }  // namespace lastbit

@@ -15,4 +15,8 @@ void for_each_block(Index count, Index block_size, const std::function<void(Inde
 // The same, one index at a time.
 void for_each_index(Index count, const std::function<void(Index)>& body);
 
+// Runs two jobs on that many elements: side by side, unless they are too few to repay a thread.
+void run_both(Index elements, const std::function<void()>& first,
+              const std::function<void()>& second);
+
 }  // namespace lastbit

@@ -97,18 +97,13 @@ HWY_EXPORT(round_run);
 
 TruthBuilder::TruthBuilder(DType dtype, Shape shape) {
   const Index count = element_count(shape);
-  const auto allocate = [&](Index half) {
-    if (half == 0) {
-      truth_.offset = zeroed_vector<double>(count);
-    } else {
-      truth_.rounded = Tensor(dtype, std::move(shape));
-      truth_.radius = zeroed_vector<float>(count);
-    }
-  };
   // Clearing this much memory would otherwise be most of what two threads do not share.
-  for_each_block(2, count < Index{1} << 18 ? 2 : 1, [&](Index half, Index end) {
-    while (half < end) allocate(half++);
-  });
+  run_both(
+      count, [&] { truth_.offset = zeroed_vector<double>(count); },
+      [&] {
+        truth_.rounded = Tensor(dtype, std::move(shape));
+        truth_.radius = zeroed_vector<float>(count);
+      });
 }
 
 void TruthBuilder::set(Index flat, const std::optional<TrueValue>& value) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "reference/exact/parallel.hpp"
@@ -24,17 +25,19 @@ class KeyBuckets {
 
   explicit KeyBuckets(const OrderKeys<Key>& keys)
       : keys_(keys),
-        part_size_(std::max(Index{1} << 19, divide_up(keys.size(), 8))),
+        part_size_(std::clamp(divide_up(keys.size(), 8), Index{1} << 19, Index{1} << 31)),
         sizes_(divide_up(keys.size(), part_size_)) {
     for_each_block(keys.size(), part_size_, [&](Index first, Index end) {
-      std::vector<Index> sizes(count);
+      Sizes sizes(count);
       keys.visit(first, end, [&](Index, Key key) { ++sizes[bucket_of(key)]; });
       sizes_[first / part_size_] = std::move(sizes);
     });
-    for (Index bucket = 0; bucket < count; ++bucket) {
-      first_ranks_[bucket + 1] = first_ranks_[bucket];
-      for (const std::vector<Index>& sizes : sizes_) first_ranks_[bucket + 1] += sizes[bucket];
-    }
+    for_each_block(count, count / 8, [&](Index first, Index end) {
+      for (const Sizes& sizes : sizes_)
+        std::transform(&sizes[first], sizes.data() + end, &first_ranks_[first + 1],
+                       &first_ranks_[first + 1], std::plus());
+    });
+    std::partial_sum(first_ranks_.begin(), first_ranks_.end(), first_ranks_.begin());
   }
 
   static Index bucket_of(Key key) { return key >> (OrderKeys<Key>::bits - bits); }
@@ -51,9 +54,10 @@ class KeyBuckets {
   void gather(const Bins& bins, Index bin_count, Item* out, Make make) const {
     // Where each part writes its next item of each bin.
     std::vector<std::vector<Index>> places(sizes_.size(), std::vector<Index>(bin_count));
-    for (std::size_t part = 0; part < places.size(); ++part)
-      for (Index bucket = 0; bucket < count; ++bucket)
-        if (bins[bucket] != skipped) places[part][bins[bucket]] += sizes_[part][bucket];
+    for (Index bucket = 0; bucket < count; ++bucket)
+      if (bins[bucket] != skipped && first_rank(bucket) < first_rank(bucket + 1))
+        for (std::size_t part = 0; part < places.size(); ++part)
+          places[part][bins[bucket]] += sizes_[part][bucket];
     for (Index bin = 0, total = 0; bin < bin_count; ++bin)
       for (std::vector<Index>& place : places) total += std::exchange(place[bin], total);
 
@@ -68,9 +72,11 @@ class KeyBuckets {
   }
 
  private:
+  using Sizes = std::vector<std::uint32_t>;  // by bucket
+
   OrderKeys<Key> keys_;
   Index part_size_;
-  std::vector<std::vector<Index>> sizes_;  // by part, then by bucket
+  std::vector<Sizes> sizes_;  // by part
   std::vector<Index> first_ranks_ = std::vector<Index>(count + 1);
 };
 

@@ -1,42 +1,12 @@
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "conformance/contract/precision.hpp"
+#include "conformance/ops/quantile/order_statistics.hpp"
 #include "conformance/ops/quantile/quantile.hpp"
 
 namespace lastbit {
 namespace {
-
-// Sorts only as much of a slice as is asked for.
-class OrderStatistics {
- public:
-  explicit OrderStatistics(std::vector<double> values)
-      : values_(std::move(values)), placed_{-1, size()} {
-    if (size() <= short_run) std::ranges::sort(values_);
-  }
-
-  Index size() const { return std::ssize(values_); }
-
-  // The position is clamped to the slice.
-  double operator[](Index position) {
-    position = std::clamp<Index>(position, 0, size() - 1);
-    while (size() > short_run && !placed_.contains(position)) {
-      const auto above = placed_.upper_bound(position);
-      const Index first = *std::prev(above) + 1;
-      // Halving, rather than selecting `position` itself, makes its neighbours cheap too.
-      const Index middle = (first + *above) / 2;
-      std::nth_element(values_.begin() + first, values_.begin() + middle, values_.begin() + *above);
-      placed_.insert(middle);
-    }
-    return values_[position];
-  }
-
- private:
-  static constexpr Index short_run = 1024;
-  std::vector<double> values_;
-  std::set<Index> placed_;
-};
 
 // Numbers the half-integers 0, 2, 4, ... and the open gaps between them 1, 3, 5, ..., so that
 // every discontinuous method is a function of this number. The position is high + low, exactly.
@@ -55,7 +25,7 @@ struct Accepted {
 
 class SliceBound {
  public:
-  SliceBound(const QuantileProblem& problem, const Contract& contract, std::vector<double> values)
+  SliceBound(const QuantileProblem& problem, const Contract& contract, OrderStatistics values)
       : method_(problem.method),
         ties_down_(contract.quantile.nearest_ties_down),
         precision_(contract, problem.x.dtype(), contract.quantile.compute),
@@ -177,21 +147,6 @@ class SliceBound {
   IndexLine line_;
 };
 
-// Empty where the results are NaN.
-std::vector<double> ranked_values(const QuantileProblem& problem, const Slices& slices,
-                                  Index slice) {
-  std::vector<double> values;
-  values.reserve(slices.length);
-  for (Index i = 0, flat = slices.flat(slice, 0); i < slices.length; ++i, flat += slices.inner) {
-    const double value = problem.x.at(flat);
-    if (!std::isnan(value))
-      values.push_back(value);
-    else if (problem.nan_policy == NanPolicy::propagate)
-      return {};
-  }
-  return values;
-}
-
 }  // namespace
 
 Allowances allow_quantile(const Case& problem, const Truth& truth, const Contract& contract) {
@@ -209,8 +164,8 @@ Allowances allow_quantile(const Case& problem, const Truth& truth, const Contrac
       quantile.x.format().fraction_bits <
       Precision(contract, quantile.x.dtype(), contract.quantile.compute).compute.fraction_bits;
   for (Index slice = 0; slice < slices.count(); ++slice) {
-    std::vector<double> values = ranked_values(quantile, slices, slice);
-    if (values.empty()) continue;
+    OrderStatistics values(quantile, slices, slice);
+    if (values.size() == 0) continue;
     SliceBound bound(quantile, contract, std::move(values));
     y.alternatives_round_index = !bound.replaces_truth();
     for (Index i = 0; i < quantile.q.size(); ++i) {

@@ -183,7 +183,7 @@ Tensor rank_slices(const RankdataProblem& problem, const Slices& slices) {
   if (slices.count() == 1 && slices.length >= long_slice) {
     // One thread clears the result while the others start on the sort.
     SliceRanker<Key, Entries> ranker(problem);
-    for_each_index(2, [&](Index job) { job == 0 ? ranker.sort(0) : allocate(); });
+    run_both(slices.length, [&] { ranker.sort(0); }, allocate);
     ranker.write(ranks);
     return ranks;
   }
