@@ -66,6 +66,9 @@ class PairBreeder : public Breeder {
     return Offspring{{"", op_, {}, {{"a", std::move(a)}, {"b", std::move(b)}}}, 0};
   }
 
+  // A pair's error is mostly chance, so one visit to a region says little of its worst.
+  double fresh_share() const override { return 0.5; }
+
  private:
   static constexpr std::size_t most_regions = 256;
   static constexpr Index batch = 2048;
@@ -76,8 +79,15 @@ class PairBreeder : public Breeder {
     double severity;
   };
 
-  // The sign and the binade.
-  static std::uint64_t region_of(double value) { return std::bit_cast<std::uint64_t>(value) >> 52; }
+  // The sign and the binade. Far from 1 a kernel treats many binades alike, so there they share a
+  // region, or their chance records would fill every place.
+  static std::uint64_t region_of(double value) {
+    const std::uint64_t leading = std::bit_cast<std::uint64_t>(value) >> 52;
+    const int exponent = static_cast<int>(leading % 2048) - 1024;
+    const auto distance = static_cast<unsigned>(exponent < 0 ? ~exponent : exponent);
+    const std::uint64_t step = distance < 12 ? distance : 12 + distance / 256;
+    return step << 2 | leading >> 10;
+  }
 
   std::string op_;
   DType dtype_ = DType::f64;

@@ -21,6 +21,8 @@ class Breeder {
   };
   // Empty while nothing has been learnt.
   virtual std::optional<Offspring> breed(Random& random) const = 0;
+  // The share of tries that should still be fresh cases.
+  virtual double fresh_share() const { return 1.0 / 64; }
 };
 
 std::unique_ptr<Breeder> breeder_for(std::string_view op);

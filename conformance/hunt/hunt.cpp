@@ -8,8 +8,6 @@ namespace {
 
 // A guided hunt starts by sampling for this share of its budget, or until it has seen each recipe.
 constexpr double survey_share = 0.25;
-// After that, it still draws a fresh case this often.
-constexpr double fresh_share = 1.0 / 64;
 
 class Hunter {
  public:
@@ -60,7 +58,8 @@ class Hunter {
     const bool guided = plan_.strategy == Strategy::guided;
     const bool surveying = drawn_ < std::ssize(recipes_) && plan_.spent(tries_) < survey_share;
     std::optional<Breeder::Offspring> next;
-    if (guided && !surveying && !random_.chance(fresh_share)) next = breeder_->breed(random_);
+    if (guided && !surveying && !random_.chance(breeder_->fresh_share()))
+      next = breeder_->breed(random_);
     const bool fresh = !next;
     if (fresh) {
       const Index family = drawn_++ % std::ssize(recipes_);
