@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import sys
 from pathlib import Path
 
@@ -14,6 +15,8 @@ if "avx512vl" in Path("/proc/cpuinfo").read_text():
 import numpy as np
 from measure import DTYPES, Timer, Timing
 from rows import ROWS, Row
+
+TWO_CORE_TARGET = 1.7
 
 
 def print_cells(*cells: str) -> None:
@@ -47,6 +50,9 @@ def print_row(row: Row, timer: Timer, rounds: int) -> None:
             missing = error.name
     ours = min(ones, key=lambda timing: timing.cpu)
     two_cores = min(twos, key=lambda timing: timing.wall)
+    # On a shared machine one core is quiet more often than two are, so the best times of all turns
+    # are from different conditions. Those of one turn are from much the same.
+    gain = statistics.median(one.wall / two.wall for one, two in zip(ones, twos, strict=True))
     if not peers:
         comparison = ["", f"skipped: {missing} is not installed", ""]
     else:
@@ -60,7 +66,8 @@ def print_row(row: Row, timer: Timer, rounds: int) -> None:
         row.peer_title,
         f"{ours.cpu * 1000:,.1f}",
         *comparison,
-        f"{ours.wall / two_cores.wall:.2f}x",
+        f"{gain:.2f}x: {'met' if gain >= TWO_CORE_TARGET else 'missed'}",
+        f"{min(one.wall for one in ones) / two_cores.wall:.2f}x",
         f"{two_cores.peak_mib:,.0f}",
     )
 
@@ -84,7 +91,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
     default_program = Path(__file__).resolve().parent.parent / "build" / "lastbit-bench"
     parser.add_argument("--program", type=Path, default=default_program)
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
+    parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
     parser.add_argument("--repeats", type=int, default=2, help="in a turn; the least time counts")
     parser.add_argument("--size", type=float, default=1, help="multiplies the work of each row")
     parser.add_argument(
@@ -104,7 +111,8 @@ def main() -> None:
     if options.sweep:
         print_sweeps(options.program, options.sweep)
         return
-    titles = ["work", "peer", "lastbit ms", "peer ms", "measured", "target", "two cores", "MiB"]
+    titles = ["work", "peer", "lastbit ms", "peer ms", "measured", "target"]
+    titles += ["two cores, median", "two cores, best", "MiB"]
     print_cells(*titles)
     print_cells(*["---"] * len(titles))
     for name in options.rows or ROWS:
