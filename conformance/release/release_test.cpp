@@ -54,6 +54,14 @@ TEST(Report, ATargetThatRanIsNotCalledCompiledOnly) {
   EXPECT_THAT(to_markdown(report), HasSubstr("compiled-only: sm_89, sm_90a, sm_90 "));
 }
 
+TEST(Report, WarnsOfAnUnverifiedContractOnlyIfItJudgedACase) {
+  Report report = sound();
+  report.record(shipped_contract("mi300"));
+  EXPECT_THAT(to_text(report), testing::Not(HasSubstr("unverified")));
+  report.results[0].subject.contract = "mi300";
+  EXPECT_THAT(to_text(report), HasSubstr("unverified"));
+}
+
 Report with_failure(Kind kind = Kind::accuracy) {
   Report report = sound();
   report.results[0].add({kind, "wrong"});

@@ -81,7 +81,9 @@ std::string remarks_on(const Report& report, const Summary& summary) {
   const std::vector<std::string> targets = report.compiled_only();
   if (!targets.empty()) text += fmt::format("compiled-only: {}\n", fmt::join(targets, ", "));
   for (const auto& [name, contract] : report.contracts)
-    if (!contract.verified)
+    if (!contract.verified && std::ranges::any_of(report.results, [&](const Result& result) {
+          return result.subject.contract == name && result.status != Status::skip;
+        }))
       text +=
           fmt::format("unverified: no captured data backs a matrix unit of contract {}\n", name);
   for (const auto& [remark, cases] : remarks_of(summary.total))
