@@ -46,9 +46,9 @@ def kinds(report):
             pytest.param(*row, marks=frameworks)
             for row in [
                 ("torch", "quantile", "quantile-f32-random-nearest-omit"),
-                ("torch", "scaled_mm", "fp8_gemm-e4m3-no_rows"),
                 ("torch", "scaled_mm", "fp8_gemm-e4m3-random"),
-                ("torch", "sdpa", "attention-bf16-range_edges-bottom_right"),
+                ("torch", "sdpa", "attention-f32-range_edges-bottom_right"),
+                ("torch", "sdpa", "attention-bf16-window_edges-window_1_0"),
                 ("torch", "sdpa", "attention-f32-grouped_heads-top_left"),
                 ("torch", "sdpa_math", "attention-f16-broadcast_0011"),
                 ("jax", "x32", "quantile-f32-random-omit"),
@@ -66,6 +66,14 @@ def kinds(report):
 )
 def test_a_sound_case_passes_under_the_library_s_profile(backend, kernel, case):
     run(backend, kernel, case).assert_passed()
+
+
+@frameworks
+@pytest.mark.parametrize("case", ["fp8_gemm-e4m3-no_rows", "fp8_gemm-e4m3fnuz-random"])
+def test_what_only_a_cpu_multiplies_is_skipped_on_an_nvidia_gpu(case):
+    on_gpu = only("torch", "scaled_mm").architecture.startswith("sm_")
+    report = run("torch", "scaled_mm", case)
+    assert (report.failed_cases, report.skipped_cases) == (0, 1 if on_gpu else 0)
 
 
 @pytest.mark.parametrize(("architecture", "verdict"), [("sm_90", "pass"), ("sm_120", "fail")])
@@ -134,6 +142,19 @@ def test_pytorch_s_zeros_for_a_nan_query_are_found():
     )
     report = run("torch", "sdpa", "attention-f32-visible_non_finite")
     assert ("missed_nan" in kinds(report)) == has_fault
+
+
+@frameworks
+def test_pytorch_s_misplaced_negative_nan_is_found():
+    import torch
+
+    from lastbit.adapters._torch import DEVICE
+
+    x = torch.arange(5001.0)
+    x[0] = -np.nan
+    has_fault = torch.nanquantile(x.to(DEVICE), 0.5).item() != 2500.5
+    report = run("torch", "quantile", "quantile-f32-nans_in_long_rows-lower-omit")
+    assert ("accuracy" in kinds(report)) == has_fault
 
 
 @frameworks

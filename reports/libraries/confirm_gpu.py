@@ -17,7 +17,7 @@ def median_beside_a_negative_nan(length: int) -> Fault:
     x[0] = -NAN
     got = torch.nanquantile(torch.from_numpy(x).cuda(), 0.5).item()
     return Fault(
-        "In a long row, a NaN with its sign set sorts first",
+        "A NaN with its sign set sorts first",
         f"nanquantile([-nan, 1, 2, ..., {length - 1}], 0.5)",
         "quantile",
         {"x": x, "q": np.array([0.5])},
@@ -54,7 +54,7 @@ def attention(
 def faults() -> list[Fault]:
     half, subnormal = "float16", 2.0**-140
     return [
-        median_beside_a_negative_nan(100_001),
+        median_beside_a_negative_nan(101),
         # The second key's weight is exp(-160), far below f16's last place.
         attention("cuDNN: a negative scale", half, [0, 20], [1, 2], 1, scale=-1),
         attention("cuDNN: a row with no visible key", half, [0, 0], [1, 2], 0, mask=[False, False]),
