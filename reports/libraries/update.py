@@ -30,7 +30,12 @@ PROPAGATE = {"nan_policy": "propagate"}
 PLANS: dict[str, list[Json]] = {
     "numpy": [{"op": "quantile"}],
     "scipy": [{"op": "rankdata"}, {"op": "beta"}, {"op": "betaln"}],
-    "torch": [{"op": "quantile"}, {"op": "fp8_gemm", "tier": "standard"}, {"op": "attention"}],
+    "torch": [
+        {"op": "quantile"},
+        {"op": "fp8_gemm", "tier": "standard"},
+        # cuDNN builds a plan for every shape, so each format gets a process.
+        *({"op": "attention", "dtype": dtype} for dtype in ("f64", "f32", "f16", "bf16")),
+    ],
     "fbgemm": [
         {"op": f"fp8_gemm{kind}", "tier": "standard"} for kind in ("", "_batched", "_grouped")
     ],
