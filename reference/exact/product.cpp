@@ -20,7 +20,8 @@ namespace lastbit::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-enum class Word : std::uint8_t { plain, bf16_pair, short_pair };
+// A fused pair is multiplied and added in one instruction, of AVX-512 VNNI.
+enum class Word : std::uint8_t { plain, bf16_pair, short_pair, fused_short_pair };
 
 // A tile of c stays in registers, its rows of a in the L1 cache, and a packed block of b in L2.
 template <class T, Word word = Word::plain, class Out = T>
@@ -36,8 +37,8 @@ struct Blocked {
 
   using Vector = hn::Vec<decltype(tag)>;
 
-  static constexpr hn::ScalableTag<std::conditional_t<word == Word::short_pair, std::int32_t, T>>
-      sum_tag{};
+  static constexpr bool sums_integers = word == Word::short_pair || word == Word::fused_short_pair;
+  static constexpr hn::ScalableTag<std::conditional_t<sums_integers, std::int32_t, T>> sum_tag{};
   using Sums = hn::Vec<decltype(sum_tag)>;
 
   static HWY_INLINE Sums add_products(Vector left, Vector right, Sums sums) {
@@ -48,8 +49,11 @@ struct Blocked {
       Sums unused = hn::Zero(sum_tag);  // x86 adds both products of a pair to the first sum
       return hn::ReorderWidenMulAccumulate(sum_tag, hn::BitCast(shorts, left),
                                            hn::BitCast(shorts, right), sums, unused);
+    } else if constexpr (word == Word::fused_short_pair) {
+      // Highway 1.0 offers neither this instruction nor the next.
+      asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
+      return sums;
     } else {
-      // Highway 1.0 has no target with this instruction.
       asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
       return sums;
     }
@@ -60,7 +64,7 @@ struct Blocked {
     const auto put = [&](hn::Vec<decltype(out_tag)> sum, Out* place) {
       hn::StoreU(accumulate ? sum + hn::LoadU(out_tag, place) : sum, out_tag, place);
     };
-    if constexpr (word != Word::short_pair) {
+    if constexpr (!sums_integers) {
       put(sums, to);
     } else if constexpr (std::is_same_v<Out, float>) {
       put(hn::ConvertTo(tag, sums), to);
@@ -218,6 +222,10 @@ void multiply_shorts_into([[maybe_unused]] MatrixView<const float> a,
                           [[maybe_unused]] MatrixView<const float> b,
                           [[maybe_unused]] MatrixView<Out> c,
                           [[maybe_unused]] ProductOptions options) {
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni"))
+    return Blocked<float, Word::fused_short_pair, Out>::multiply(a, b, c, options);
+#endif
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   Blocked<float, Word::short_pair, Out>::multiply(a, b, c, options);
 #else
