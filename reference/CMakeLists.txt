@@ -37,7 +37,8 @@ add_library(lastbit_reference STATIC
 target_link_libraries(lastbit_reference
   PUBLIC lastbit_core PkgConfig::mpfr
   PRIVATE Boost::headers Eigen3::Eigen PkgConfig::highway TBB::tbb)
-set_source_files_properties(ops/fp8_gemm/counts.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(LASTBIT_TESTS)
   # Debian and upstream name Arb differently, and FLINT 3 has absorbed it.

@@ -52,6 +52,15 @@ class KeyBuckets {
   // Writes make(position, key) to `out` for each key that has a bin, one bin after another.
   template <class Item, class Make>
   void gather(const Bins& bins, Index bin_count, Item* out, Make make) const {
+    for_each_place(bins, bin_count, [=](Index position, Key key, Index, Index place) {
+      __builtin_prefetch(out + place + 64 / sizeof(Item), 1);
+      out[place] = make(position, key);
+    });
+  }
+
+  // Calls use(position, key, bin, place) for each key that has a bin, where gather() puts it.
+  template <class Use>
+  void for_each_place(const Bins& bins, Index bin_count, Use use) const {
     // Where each part writes its next item of each bin.
     std::vector<std::vector<Index>> places(sizes_.size(), std::vector<Index>(bin_count));
     for (Index bucket = 0; bucket < count; ++bucket)
@@ -66,7 +75,7 @@ class KeyBuckets {
       std::vector<Index> next = places[first / part_size_];
       keys_.visit(first, end, [=, bin_of = bins.data(), place = next.data()](Index i, Key key) {
         if (const std::uint16_t bin = bin_of[bucket_of(key)]; bin != skipped)
-          out[place[bin]++] = make(i, key);
+          use(i, key, bin, place[bin]++);
       });
     });
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <type_traits>
@@ -32,7 +33,18 @@ class OrderKeys {
     }
     const std::byte* bytes = x_.bytes().data() + first_ * sizeof(Key);
     const Index step = stride_ * sizeof(Key);
-    for (Index i = first; i < end; ++i) {
+    Index i = first;
+    // A fixed number of neighbours become keys in vectors.
+    for (std::array<Key, 32> keys; stride_ == 1 && i + std::ssize(keys) <= end;) {
+      for (Index j = 0; j < std::ssize(keys); ++j) {
+        Key pattern;
+        std::memcpy(&pattern, bytes + (i + j) * sizeof(Key), sizeof(Key));
+        keys[j] = key_of(pattern);
+      }
+#pragma GCC unroll 8
+      for (const Key key : keys) use(i++, key);
+    }
+    for (; i < end; ++i) {
       Key pattern;
       std::memcpy(&pattern, bytes + i * step, sizeof(Key));
       use(i, key_of(pattern));
@@ -49,7 +61,8 @@ class OrderKeys {
   static Key key_of(Key pattern) {
     constexpr auto infinity = std::bit_cast<Key>(std::numeric_limits<Float>::infinity());
     const Key flipped = pattern ^ (-(pattern >> (bits - 1)) | positive_zero);
-    return (pattern & ~positive_zero) > infinity ? nan : flipped;
+    using Signed = std::make_signed_t<Key>;
+    return flipped | -Key{static_cast<Signed>(pattern & ~positive_zero) > Signed{infinity}};
   }
 
   const Tensor& x_;

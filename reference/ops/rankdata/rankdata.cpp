@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 
 #include "reference/core/memory.hpp"
 #include "reference/ops/key_buckets.hpp"
@@ -11,8 +12,10 @@
 namespace lastbit {
 namespace {
 
-// An entry holds a key above its position, so that one sort also puts ties in order.
+// An entry holds a key above its position, so that one sort also puts ties in order. A slot
+// holds a key, or twice a rank.
 struct NarrowEntries {
+  using Slot = std::uint32_t;
   using Entry = std::uint64_t;
   static Entry make(std::uint64_t key, Index position) { return key << 32 | position; }
   static std::uint64_t key(Entry entry) { return entry >> 32; }
@@ -20,6 +23,7 @@ struct NarrowEntries {
 };
 
 struct WideEntries {
+  using Slot = std::uint64_t;
   using Entry = hwy::uint128_t;
   static Entry make(std::uint64_t key, Index position) {
     return {static_cast<std::uint64_t>(position), key};
@@ -28,152 +32,161 @@ struct WideEntries {
   static Index position(Entry entry) { return static_cast<Index>(entry.lo); }
 };
 
-// Sorts entries that are in order of position. Keys that lie close together take two stable passes
-// of a radix sort, which beats comparisons on all but the widest vectors.
+// Keys that lie close together take two stable passes of a radix sort, which beats comparisons.
 template <class Entries>
-void sort_entries(std::span<typename Entries::Entry> entries) {
+bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entries::Entry* sorted) {
   constexpr int bits = 11;
   constexpr std::uint64_t digits = 1 << bits;
   // A larger bin would leave the cache.
-  if (entries.size() < 2 * digits || entries.size() > 1 << 18) return sort_ascending(entries);
-  std::uint64_t least = UINT64_MAX;
-  std::uint64_t most = 0;
+  if (keys.size() < 2 * digits || keys.size() > 1 << 18) return false;
+  typename Entries::Slot differing = 0;
+  for (const auto key : keys) differing |= key ^ keys[0];
+  if (differing >> 2 * bits != 0) return false;
   std::array<std::array<std::uint32_t, digits>, 2> places = {};
-  for (const auto entry : entries) {
-    const std::uint64_t key = Entries::key(entry);
-    least = std::min(least, key);
-    most = std::max(most, key);
+#pragma GCC unroll 4
+  for (const auto key : keys) {
     ++places[0][key % digits];
     ++places[1][(key >> bits) % digits];
   }
-  if ((least ^ most) >> 2 * bits != 0) return sort_ascending(entries);
   for (auto& counts : places) std::exclusive_scan(counts.begin(), counts.end(), counts.begin(), 0U);
-  const auto spare = uninitialised_array<typename Entries::Entry>(entries.size());
-  for (const auto entry : entries) spare[places[0][Entries::key(entry) % digits]++] = entry;
-  for (const auto entry : std::span(spare.get(), entries.size()))
-    entries[places[1][(Entries::key(entry) >> bits) % digits]++] = entry;
+  const auto spare = uninitialised_array<typename Entries::Entry>(keys.size());
+  Index position = 0;
+#pragma GCC unroll 4
+  for (const auto key : keys) spare[places[0][key % digits]++] = Entries::make(key, position++);
+#pragma GCC unroll 4
+  for (const auto entry : std::span(spare.get(), keys.size()))
+    sorted[places[1][(Entries::key(entry) >> bits) % digits]++] = entry;
+  return true;
+}
+
+// Replaces each key of a bin by twice its rank in that bin, and returns the number of ranks that
+// the bin takes up. Ties are unpredictable, so no loop branches on them.
+template <class Entries>
+Index rank_in_place(std::span<typename Entries::Slot> slots, RankMethod method) {
+  using Slot = typename Entries::Slot;
+  const Index size = std::ssize(slots);
+  if (size == 0) return 0;
+  // An entry at each end, which ties with no neighbour, spares the loops a test.
+  const auto storage = uninitialised_array<typename Entries::Entry>(size + 2);
+  auto* const sorted = storage.get() + 1;
+  if (!sort_by_digits<Entries>(slots, sorted)) {
+    for (Index i = 0; i < size; ++i) sorted[i] = Entries::make(slots[i], i);
+    sort_ascending(std::span(sorted, size));
+  }
+  sorted[-1] = Entries::make(Entries::key(sorted[0]) ^ 1, 0);
+  sorted[size] = Entries::make(Entries::key(sorted[size - 1]) ^ 1, 0);
+  const auto slot_of = [=](Index i) -> Slot& { return slots[Entries::position(sorted[i])]; };
+  // `tied` if entry i has the key of the one before, and otherwise `untied`.
+  const auto if_tied = [=](Index i, Index tied, Index untied) {
+    return __builtin_expect_with_probability(Entries::key(sorted[i]) == Entries::key(sorted[i - 1]),
+                                             1, 0.5)
+               ? tied
+               : untied;
+  };
+
+  Index distinct = 0;
+  if (method == RankMethod::ordinal)
+    for (Index i = 0; i < size; ++i) slot_of(i) = 2 * (i + 1);
+  if (method == RankMethod::dense)
+    for (Index i = 0; i < size; ++i) slot_of(i) = 2 * (distinct += if_tied(i, 0, 1));
+  const bool averages = method == RankMethod::average;
+  if (method == RankMethod::min || averages)
+    for (Index i = 0, least = 0; i < size; ++i) {
+      least = if_tied(i, least, i + 1);
+      slot_of(i) = averages ? least : 2 * least;
+    }
+  if (method == RankMethod::max || averages)
+    for (Index i = size, most = 0; i > 0; --i) {
+      most = if_tied(i, most, i);
+      slot_of(i - 1) = averages ? slot_of(i - 1) + most : 2 * most;
+    }
+  return method == RankMethod::dense ? distinct : size;
 }
 
 template <class Key, class Entries>
 class SliceRanker {
  public:
-  explicit SliceRanker(const RankdataProblem& problem)
+  SliceRanker(const RankdataProblem& problem, const Slices& slices, Index slice)
       : problem_(problem),
-        slices_(problem.x.shape(), problem.axis),
-        entries_(uninitialised_array<Entry>(slices_.length)) {}
+        keys_(problem.x, slices, slice),
+        first_(slices.flat(slice, 0)),
+        stride_(slices.inner),
+        slots_(uninitialised_array<Slot>(slices.length)) {}
 
-  void sort(Index slice) {
-    slice_ = slice;
-    starts_ = fill_bins(Keys(problem_.x, slices_, slice));
-    for_each_index(bin_count(), [&](Index bin) { sort_entries<Entries>(bin_at(bin)); });
+  void rank() {
+    const std::vector<Index> starts = keys_.size() < long_slice ? fill_two_bins() : fill_bins();
+    ranks_before_.resize(starts.size());
+    for_each_index(std::ssize(starts) - 1, [&](Index bin) {
+      ranks_before_[bin + 1] = static_cast<double>(rank_in_place<Entries>(
+          {slots_.get() + starts[bin], slots_.get() + starts[bin + 1]}, problem_.method));
+    });
+    std::partial_sum(ranks_before_.begin(), ranks_before_.end(), ranks_before_.begin());
+    const bool poisoned =
+        problem_.nan_policy == NanPolicy::propagate && starts.back() < keys_.size();
+    std::fill(poisoned ? ranks_before_.begin() : ranks_before_.end() - 1, ranks_before_.end(),
+              std::numeric_limits<double>::quiet_NaN());
   }
 
-  // Writes the ranks of the slice last sorted.
+  // Each bin is still in order of position, so this reads and writes memory in order.
   void write(Tensor& ranks) const {
-    std::vector<Index> before = starts_;
-    if (problem_.method == RankMethod::dense) {
-      for_each_index(bin_count() - 1,
-                     [&](Index bin) { before[bin + 1] = count_distinct(bin_at(bin)); });
-      std::partial_sum(before.begin(), before.end(), before.begin());
-    }
-    const bool poisoned = problem_.nan_policy == NanPolicy::propagate &&
-                          Entries::key(entries_[slices_.length - 1]) == Keys::nan;
-    std::byte* out = ranks.bytes().data() + slices_.flat(slice_, 0) * sizeof(double);
-    for_each_index(bin_count(),
-                   [&](Index bin) { write_bin(bin_at(bin), before[bin], poisoned, out); });
+    const auto put = [out = ranks.bytes().data() + first_ * sizeof(double),
+                      step = stride_ * sizeof(double), slots = slots_.get(),
+                      before = ranks_before_.data()](Index position, Key, Index bin, Index place) {
+      __builtin_prefetch(slots + place + 64 / sizeof(Slot));
+      const double rank = before[bin] + 0.5 * static_cast<double>(slots[place]);
+      std::memcpy(out + position * step, &rank, sizeof rank);
+    };
+    if (buckets_) return buckets_->for_each_place(bins_, std::ssize(ranks_before_), put);
+    Index place = 0;
+    keys_.visit(0, keys_.size(), [&](Index i, Key key) {
+      key == Keys::nan ? put(i, key, 1, place) : put(i, key, 0, place++);
+    });
   }
 
  private:
   using Keys = OrderKeys<Key>;
-  using Entry = typename Entries::Entry;
+  using Slot = typename Entries::Slot;
 
-  Index bin_count() const { return std::ssize(starts_) - 1; }
-  std::span<Entry> bin_at(Index bin) const {
-    return {entries_.get() + starts_[bin], entries_.get() + starts_[bin + 1]};
+  static Slot slot_of(Key key) {
+    return key == Keys::positive_zero - 1 ? Keys::positive_zero : key;
   }
 
-  // Groups the entries into bins of rising keys, which sort within the cache and in parallel. Equal
-  // values share a bin. Returns where each bin starts, and then the end.
-  std::vector<Index> fill_bins(const Keys& keys) {
-    const auto make = [](Index position, Key key) {
-      return Entries::make(key == Keys::positive_zero - 1 ? Keys::positive_zero : key, position);
-    };
-    if (keys.size() < long_slice) {
-      keys.visit(0, keys.size(), [&](Index i, Key key) { entries_[i] = make(i, key); });
-      return {0, keys.size()};
-    }
-    const KeyBuckets<Key> buckets(keys);
-    const Index bin_size = std::max(Index{1} << 15, keys.size() / 1024);
-    typename KeyBuckets<Key>::Bins bins(buckets.count);
+  // These two group the keys into bins, and return where each starts. The last bin is the NaNs'.
+  std::vector<Index> fill_two_bins() {
+    Index numbers = 0;
+    keys_.visit(0, keys_.size(), [&](Index, Key key) {
+      slots_[numbers] = slot_of(key);
+      numbers += key == Keys::nan ? 0 : 1;
+    });
+    return {0, numbers};
+  }
+
+  // These bins sort within the cache and in parallel. Equal values share one.
+  std::vector<Index> fill_bins() {
+    const KeyBuckets<Key>& buckets = buckets_.emplace(keys_);
+    const Index bin_size = std::max(Index{1} << 15, keys_.size() / 1024);
+    bins_.resize(buckets.count);
     std::vector<Index> starts = {0};
     for (Index bucket = 0; bucket < buckets.count; ++bucket) {
+      const bool full = buckets.first_rank(bucket) - starts.back() >= bin_size;
       const bool parts_the_zeros = bucket == buckets.bucket_of(Keys::positive_zero);
-      if (buckets.first_rank(bucket) - starts.back() >= bin_size && !parts_the_zeros)
+      if ((full && !parts_the_zeros) || bucket == buckets.bucket_of(Keys::nan))
         starts.push_back(buckets.first_rank(bucket));
-      bins[bucket] = starts.size() - 1;
+      bins_[bucket] = starts.size() - 1;
     }
-    buckets.gather(bins, std::ssize(starts), entries_.get(), make);
-    starts.push_back(keys.size());
+    buckets.gather(bins_, std::ssize(starts), slots_.get(),
+                   [](Index, Key key) { return slot_of(key); });
     return starts;
   }
 
-  static bool starts_run(std::span<const Entry> sorted, Index i) {
-    return i == 0 || Entries::key(sorted[i]) != Entries::key(sorted[i - 1]);
-  }
-
-  static Index count_distinct(std::span<const Entry> sorted) {
-    Index distinct = 0;
-    for (Index i = 0; i < std::ssize(sorted); ++i) distinct += starts_run(sorted, i) ? 1 : 0;
-    return distinct;
-  }
-
-  // Twice each entry's rank within its bin. Ties are unpredictable, so no loop branches on them.
-  std::vector<Index> doubled_ranks(std::span<const Entry> sorted) const {
-    const RankMethod method = problem_.method;
-    const Index size = std::ssize(sorted);
-    const Index share = method == RankMethod::average ? 1 : 2;
-    std::vector<Index> doubled(size);
-    if (method == RankMethod::ordinal)
-      for (Index i = 0; i < size; ++i) doubled[i] = 2 * (i + 1);
-    if (method == RankMethod::dense)
-      for (Index i = 0, distinct = 0; i < size; ++i) {
-        distinct += starts_run(sorted, i) ? 1 : 0;
-        doubled[i] = 2 * distinct;
-      }
-    if (method == RankMethod::min || method == RankMethod::average)
-      for (Index i = 0, first = 0; i < size; ++i) {
-        first = std::max(first, i * Index{starts_run(sorted, i)});
-        doubled[i] = share * (first + 1);
-      }
-    if (method == RankMethod::max || method == RankMethod::average)
-      for (Index i = size - 1, end = size; i >= 0; --i) {
-        doubled[i] += share * end;
-        end = std::min(end, i + size * Index{!starts_run(sorted, i)});
-      }
-    return doubled;
-  }
-
-  void write_bin(std::span<const Entry> sorted, Index ranks_before, bool poisoned,
-                 std::byte* out) const {
-    const std::vector<Index> doubled = doubled_ranks(sorted);
-    const Index size = std::ssize(sorted);
-    const auto place_of = [&, step = slices_.inner * sizeof(double)](Index i) {
-      return out + Entries::position(sorted[i]) * step;
-    };
-    for (Index i = 0; i < size; ++i) {
-      __builtin_prefetch(place_of(std::min(i + 32, size - 1)), 1);
-      const double rank = poisoned || Entries::key(sorted[i]) == Keys::nan
-                              ? std::numeric_limits<double>::quiet_NaN()
-                              : 0.5 * static_cast<double>(2 * ranks_before + doubled[i]);
-      std::memcpy(place_of(i), &rank, sizeof rank);
-    }
-  }
-
   const RankdataProblem& problem_;
-  Slices slices_;
-  std::unique_ptr<Entry[]> entries_;
-  Index slice_ = 0;
-  std::vector<Index> starts_;
+  Keys keys_;
+  Index first_;
+  Index stride_;
+  std::unique_ptr<Slot[]> slots_;           // keys, and then doubled ranks
+  std::optional<KeyBuckets<Key>> buckets_;  // of a long slice
+  typename KeyBuckets<Key>::Bins bins_;
+  std::vector<double> ranks_before_;  // by bin; NaN makes its ranks NaN
 };
 
 template <class Key, class Entries>
@@ -182,16 +195,16 @@ Tensor rank_slices(const RankdataProblem& problem, const Slices& slices) {
   const auto allocate = [&] { ranks = Tensor(DType::f64, problem.x.shape()); };
   if (slices.count() == 1 && slices.length >= long_slice) {
     // One thread clears the result while the others start on the sort.
-    SliceRanker<Key, Entries> ranker(problem);
-    run_both(slices.length, [&] { ranker.sort(0); }, allocate);
+    SliceRanker<Key, Entries> ranker(problem, slices, 0);
+    run_both(slices.length, [&] { ranker.rank(); }, allocate);
     ranker.write(ranks);
     return ranks;
   }
   allocate();
   for_each_block(slices.count(), divide_up(1 << 14, slices.length), [&](Index first, Index end) {
-    SliceRanker<Key, Entries> ranker(problem);
     for (Index slice = first; slice < end; ++slice) {
-      ranker.sort(slice);
+      SliceRanker<Key, Entries> ranker(problem, slices, slice);
+      ranker.rank();
       ranker.write(ranks);
     }
   });
@@ -206,7 +219,7 @@ TrueTensor rankdata(const RankdataProblem& problem) {
   const Slices slices(shape, problem.axis);
   if (problem.x.dtype() == DType::f64)
     return {rank_slices<std::uint64_t, WideEntries>(problem, slices)};
-  if (slices.length > Index{1} << 32)
+  if (slices.length >= Index{1} << 31)
     return {rank_slices<std::uint32_t, WideEntries>(problem, slices)};
   return {rank_slices<std::uint32_t, NarrowEntries>(problem, slices)};
 }
