@@ -4,7 +4,8 @@ target_include_directories(lastbit_core PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/lastbit>)
 target_link_libraries(lastbit_core PUBLIC fmt::fmt)
 # GCC vectorises the decoding loops only at -O3.
-set_source_files_properties(core/tensor.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(core/tensor.cpp core/true_tensor.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 add_library(lastbit_reference STATIC
   exact/interval.cpp
@@ -37,7 +38,8 @@ add_library(lastbit_reference STATIC
 target_link_libraries(lastbit_reference
   PUBLIC lastbit_core PkgConfig::mpfr
   PRIVATE Boost::headers Eigen3::Eigen PkgConfig::highway TBB::tbb)
-set_source_files_properties(ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
+set_source_files_properties(
+  ops/attention/attention.cpp ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(LASTBIT_TESTS)

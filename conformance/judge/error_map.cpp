@@ -26,6 +26,12 @@ Index range_of(double argument) {
   return range_by_binade[(bits - (bits >> 63)) >> 52];
 }
 
+unsigned char worst_of(std::string_view levels) {
+  unsigned char worst = 0;
+  for (const unsigned char level : levels) worst = std::max(worst, level);
+  return worst;
+}
+
 }  // namespace
 
 ErrorMap::ErrorMap(const Case* problem, const Shape& output)
@@ -44,6 +50,11 @@ void ErrorMap::mark(Index first, std::string_view levels) {
   if (a_ != nullptr) return mark_arguments(first, levels);
   Index row = first / columns_ % rows_;
   Index column = first % columns_;
+  // Most runs of a large output are no worse than any cell of their row.
+  if (std::ssize(levels) > tile && column + std::ssize(levels) <= columns_ &&
+      worst_of(levels) <=
+          std::ranges::min(std::string_view(cells_).substr(row / tile % tiles * tiles, tiles)))
+    return;
   while (!levels.empty()) {
     const Index count = std::min({tile - column % tile, columns_ - column, std::ssize(levels)});
     char& cell = cells_[row / tile % tiles * tiles + column / tile % tiles];

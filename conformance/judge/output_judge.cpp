@@ -41,6 +41,13 @@ bool all_bounded(const Allowance& allowance, Index first, Index count) {
   return allowance.rules.empty() || std::memcmp(&allowance.rules[first], &bounded, count) == 0;
 }
 
+void prefetch_run(const Tensor& tensor, Index first) {
+  const Index size = size_of(tensor.dtype());
+  const Index end = std::min(first + run_length, tensor.size()) * size;
+  for (Index byte = first * size; byte < end; byte += 64)
+    __builtin_prefetch(tensor.bytes().data() + byte);
+}
+
 // Of the finite truths that the contract holds the kernel to.
 Energy energy_of(const OutputReading& reading) {
   const Tensor& rounded = reading.truth.rounded;
@@ -145,6 +152,8 @@ class Walk {
     std::array<char, run_length> levels;
     output_.got.read(first, std::span(got).first(count));
     truth_.rounded.read(first, std::span(right).first(count));
+    prefetch_run(output_.got, first + count);
+    prefetch_run(truth_.rounded, first + count);
     // A little under the limits of weigh_information(), given that |t| >= |rounded| / 2.
     const Vacuity vacuity = allowance_.vacuity;
     const double absolute = vacuity == Vacuity::tenth_of_rms        ? static_cast<double>(rms_ / 11)

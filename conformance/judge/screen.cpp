@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "conformance/judge/error_map.hpp"
+#include "reference/exact/parallel.hpp"
 #include "reference/exact/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,11 +23,16 @@ HWY_INLINE Mask all_of(Mask first, Mask second, Mask third) {
   return hn::And(first, hn::And(second, third));
 }
 
+constexpr Index chunk_length = 512;
+constexpr std::int32_t unsettled = -1;
+
 // Errors are counted in ULP of the rounded value. Below 2^20 of them, double keeps the count to
 // 2^-32, and the plain rule's t, of 64 bits, keeps it to 2^(fraction_bits - 63). `blur` covers
 // both, and every comparison leaves that much room, so the plain rule would agree. Proved.
-void screen_lanes(const Screen& screen, const ScreenedRun& run, char* levels, Histogram& histogram,
-                  std::vector<Index>& open) {
+//
+// Writes each error in half ULP, rounded up, with 0 for the rounded value itself; or `unsettled`.
+HWY_NOINLINE void count_half_ulps(const Screen& screen, const ScreenedRun& run,
+                                  std::int32_t* half_ulps) {
   const Format& format = screen.format;
   const Lanes zero = all(0);
   const Lanes blur = all(std::max(0x1p-30, std::ldexp(1.0, format.fraction_bits - 61)));
@@ -42,9 +48,11 @@ void screen_lanes(const Screen& screen, const ScreenedRun& run, char* levels, Hi
   const Lanes informative_relative = all(screen.informative_relative);
   const bool keeps_sign = screen.keeps_sign;
   const auto [got, rounded, offsets, bounds] = run;
-  Histogram reaching = {};  // how many are in each bin or a later one
 
   for (Index i = 0; i < std::ssize(got); i += lane_count) {
+    // The processor's own prefetching stops at each page, and is idle while we compute.
+    __builtin_prefetch(offsets + i + chunk_length);
+    __builtin_prefetch(bounds + i + chunk_length);
     const Lanes y = load(&got[i]);
     const Lanes right = load(rounded + i);
     const Lanes offset = load(offsets + i);
@@ -62,7 +70,7 @@ void screen_lanes(const Screen& screen, const ScreenedRun& run, char* levels, Hi
 
     Mask settled = all_of(hn::Max(size, hn::Abs(y)) <= largest, ulp + room <= max_ulp,
                           hn::Or(size >= least, hn::And(exact, y == right)));
-    Lanes level = all('0');
+    Lanes counted = zero;
     if (const Mask differs = hn::And(settled, y != right); !hn::AllFalse(tag, differs)) {
       const Lanes bound = (load(bounds + i) + extra_bound) * per_unit;
       const Lanes y_binade = hn::Max(binade_of(y), first_binade);
@@ -80,25 +88,58 @@ void screen_lanes(const Screen& screen, const ScreenedRun& run, char* levels, Hi
                          error + blur - half_step < bound_used * bound));
       if (keeps_sign) inside = all_of(inside, size > zero, hn::CopySign(y, right) == y);
       settled = hn::AndNot(hn::AndNot(inside, differs), settled);
-      const Lanes counted = hn::IfThenElseZero(hn::And(inside, differs), ulp);
-      for (std::size_t edge = 0; edge < histogram_edges.size(); ++edge) {
-        const Mask beyond = counted > all(histogram_edges[edge]);
-        reaching[edge + 1] += static_cast<Index>(hn::CountTrue(tag, beyond));
-        level = level + hn::IfThenElseZero(beyond, all(1));
-      }
+      counted = hn::IfThenElseZero(differs, hn::Ceil(twice));
     }
-    reaching[0] += static_cast<Index>(hn::CountTrue(tag, settled));
-    const hn::Rebind<std::uint8_t, Tag> byte_tag;
-    const auto whole = hn::DemoteTo(hn::Rebind<std::int32_t, Tag>(),
-                                    hn::IfThenElse(settled, level, all(ErrorMap::empty)));
-    hn::StoreU(hn::DemoteTo(byte_tag, whole), byte_tag,
-               reinterpret_cast<std::uint8_t*>(levels + i));
-    if (!hn::AllTrue(tag, settled))
-      for (Index lane = i; lane < i + lane_count; ++lane)
-        if (levels[lane] == ErrorMap::empty) open.push_back(lane);
+    const hn::Rebind<std::int32_t, Tag> count_tag;
+    hn::StoreU(hn::DemoteTo(count_tag, hn::IfThenElse(settled, counted, all(unsettled))), count_tag,
+               half_ulps + i);
   }
-  for (std::size_t bin = 0; bin < histogram.size(); ++bin)
-    histogram[bin] += reaching[bin] - (bin + 1 < histogram.size() ? reaching[bin + 1] : 0);
+}
+
+// Every edge of the histogram is a whole number of half ULP.
+HWY_NOINLINE void sort_into_bins(const std::int32_t* half_ulps, Index count, char* levels,
+                                 Histogram& histogram) {
+  const hn::ScalableTag<std::int32_t> count_tag;
+  const hn::Rebind<std::uint8_t, decltype(count_tag)> level_tag;
+  constexpr hn::ScalableTag<std::uint8_t> byte_tag;
+  constexpr Index bytes = hn::MaxLanes(byte_tag);
+  HWY_ALIGN std::uint8_t digits[chunk_length];
+  for (Index i = 0; i < divide_up(count, bytes) * bytes; i += hn::MaxLanes(count_tag)) {
+    const auto error = hn::Load(count_tag, half_ulps + i);
+    auto level = hn::Set(count_tag, '0');
+#pragma GCC unroll 8
+    for (const double edge : histogram_edges)
+      level = hn::IfThenElse(error > hn::Set(count_tag, static_cast<std::int32_t>(2 * edge)),
+                             level + hn::Set(count_tag, 1), level);
+    level = hn::IfThenElse(error == hn::Set(count_tag, unsettled),
+                           hn::Set(count_tag, ErrorMap::empty), level);
+    hn::Store(hn::DemoteTo(level_tag, level), level_tag, digits + i);
+  }
+  std::memcpy(levels, digits, count);
+  for (std::size_t bin = 0; bin < histogram.size(); ++bin) {
+    const auto digit = hn::Set(byte_tag, static_cast<std::uint8_t>('0' + bin));
+    std::size_t members = 0;
+    for (Index i = 0; i < count; i += bytes)
+      members += hn::CountTrue(byte_tag, hn::Load(byte_tag, digits + i) == digit);
+    histogram[bin] += static_cast<Index>(members);
+  }
+}
+
+void screen_lanes(const Screen& screen, const ScreenedRun& run, char* levels, Histogram& histogram,
+                  std::vector<Index>& open) {
+  for (Index first = 0; first < std::ssize(run.got); first += chunk_length) {
+    const Index count = std::min(chunk_length, std::ssize(run.got) - first);
+    HWY_ALIGN std::int32_t half_ulps[chunk_length];
+    std::fill(half_ulps + count, std::end(half_ulps), unsettled);
+    count_half_ulps(screen,
+                    {run.got.subspan(first, count), run.rounded + first, run.offsets + first,
+                     run.bounds + first},
+                    half_ulps);
+    sort_into_bins(half_ulps, count, levels + first, histogram);
+  }
+  const std::string_view all_levels(levels, run.got.size());
+  for (std::size_t i = 0; (i = all_levels.find(ErrorMap::empty, i)) != all_levels.npos; ++i)
+    open.push_back(static_cast<Index>(i));
 }
 
 Energy energy_in_lanes(std::span<const double> values) {

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "conformance/judge/error_map.hpp"
 #include "conformance/judge/output_judge.hpp"
 #include "conformance/ops/attention/error_model.hpp"
 #include "conformance/ops/attention/spread.hpp"
@@ -93,6 +94,23 @@ TEST(Screen, ALongOutputIsJudgedAsOne) {
   ASSERT_EQ(messages.size(), 3);
   EXPECT_TRUE(messages[2].starts_with("y[200000]"));
   EXPECT_EQ(map.substr(0, 9), "x0x0x0x0.");
+}
+
+TEST(ErrorMap, ARunOfLevelsMarksAsItsElementsDo) {
+  const Case problem = {.op = "fp8_gemm"};
+  constexpr Index size = Index{40} * 700;
+  Random random(4);
+  for (int round = 0; round < 20; ++round) {
+    ErrorMap by_run(&problem, {40, 700});
+    ErrorMap by_element = by_run;
+    for (Index first = 0; first < size; first += 200) {
+      std::string levels(200, '0');
+      if (random.below(9) == 0) levels[random.below(200)] += random.below(8);
+      by_run.mark(first, levels);
+      for (Index i = 0; i < 200; ++i) by_element.mark(first + i, levels[i]);
+    }
+    EXPECT_EQ(by_run.cells(), by_element.cells());
+  }
 }
 
 TEST(TrueTensor, ReadsRunsAsItDoesElements) {

@@ -26,7 +26,8 @@ lastbit_test(conformance_test
 lastbit_test(inputs_test SOURCES ../generate/shapes_test.cpp ../io/numpy_file_test.cpp
   LIBRARIES lastbit_conformance PkgConfig::zip)
 
-lastbit_test(screen_test SOURCES ../judge/screen_test.cpp ../../reference/testing.cpp
+lastbit_test(screen_test
+  SOURCES ../judge/screen_test.cpp ../ops/attention/float_sums_test.cpp ../../reference/testing.cpp
   LIBRARIES lastbit_conformance PkgConfig::highway TBB::tbb)
 
 add_library(plugin_clock MODULE clock_plugin.c)

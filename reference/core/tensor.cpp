@@ -7,6 +7,7 @@
 
 #include "reference/core/error.hpp"
 #include "reference/core/memory.hpp"
+#include "reference/core/vectorised.hpp"
 
 namespace lastbit {
 namespace {
@@ -41,7 +42,8 @@ const float* decode_table(DType dtype) {
 }
 
 template <class Stored, class Decode>
-void decode_all(const std::byte* bytes, Index first, std::span<double> out, Decode decode) {
+LASTBIT_VECTORISED void decode_all(const std::byte* bytes, Index first, std::span<double> out,
+                                   Decode decode) {
   for (std::size_t i = 0; i < out.size(); ++i)
     out[i] = decode(load<Stored>(bytes, first + static_cast<Index>(i)));
 }
@@ -143,6 +145,10 @@ void Tensor::read(Index first, std::span<double> out) const {
   const auto widen = [](auto value) { return static_cast<double>(value); };
   if (dtype_ == DType::f64) return decode_all<double>(bytes_.data(), first, out, widen);
   if (dtype_ == DType::f32) return decode_all<float>(bytes_.data(), first, out, widen);
+  if (dtype_ == DType::bf16)
+    return decode_all<std::uint16_t>(bytes_.data(), first, out, [](std::uint32_t pattern) {
+      return std::bit_cast<float>(pattern << 16);
+    });
   if (is_float(dtype_)) {
     const auto look_up = [table = decode_table(dtype_)](auto pattern) { return table[pattern]; };
     if (is_fp8(dtype_)) return decode_all<std::uint8_t>(bytes_.data(), first, out, look_up);

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "reference/core/vectorised.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -11,6 +13,21 @@ double anchor_of(const TrueTensor& truth, Index flat) {
   const double rounded = truth.rounded.at(flat);
   if (std::isfinite(rounded)) return rounded;
   return std::copysign(truth.rounded.format().max, truth.offset[flat]);
+}
+
+// Moves each rounded value by its offset. Returns false if one was not finite.
+LASTBIT_VECTORISED bool add_offsets(std::span<double> values, const double* offsets,
+                                    const Format& format) {
+  const auto least = std::bit_cast<std::int64_t>(format.min_normal());
+  const double relative_ulp = 2 * format.unit_roundoff();
+  constexpr auto exponent = std::bit_cast<std::int64_t>(std::numeric_limits<double>::infinity());
+  std::int64_t largest = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::int64_t binade = std::max(std::bit_cast<std::int64_t>(values[i]) & exponent, least);
+    values[i] += offsets[i] * (std::bit_cast<double>(binade) * relative_ulp);
+    largest = std::max(largest, binade);
+  }
+  return largest < exponent;
 }
 
 }  // namespace
@@ -23,16 +40,9 @@ Wide TrueTensor::value(Index flat) const {
 
 void TrueTensor::read(Index first, std::span<double> out) const {
   rounded.read(first, out);
-  if (offset.empty()) return;
-  const double least = rounded.format().min_normal();
-  const double relative_ulp = 2 * rounded.format().unit_roundoff();
-  for (Index i = 0; i < std::ssize(out); ++i) {
-    const auto binade =
-        std::bit_cast<double>(std::bit_cast<std::uint64_t>(out[i]) >> 52 << 53 >> 1);
-    out[i] = std::isfinite(binade)
-                 ? out[i] + offset[first + i] * (std::max(binade, least) * relative_ulp)
-                 : static_cast<double>(value(first + i));
-  }
+  if (offset.empty() || add_offsets(out, offset.data() + first, rounded.format())) return;
+  for (Index i = 0; i < std::ssize(out); ++i)
+    if (!std::isfinite(out[i])) out[i] = static_cast<double>(value(first + i));
 }
 
 Wide TrueTensor::uncertainty(Index flat) const {

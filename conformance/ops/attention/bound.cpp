@@ -10,8 +10,10 @@
 #include "conformance/ops/attention/head_sums.hpp"
 #include "conformance/ops/attention/spread.hpp"
 #include "reference/core/memory.hpp"
+#include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/product.hpp"
+#include "reference/ops/attention/row_biases.hpp"
 
 namespace lastbit {
 namespace {
@@ -29,8 +31,18 @@ Row read_rows(const Tensor& tensor, Index first_row, Index count) {
   return values;
 }
 
-bool all_finite(std::span<const double> values) {
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+// A NaN is not.
+LASTBIT_VECTORISED bool all_below(std::span<const double> values, double size) {
+  std::int64_t below = 0;
+  for (const double value : values) below += std::abs(value) < size ? 1 : 0;
+  return below == std::ssize(values);
+}
+
+bool all_finite(std::span<const double> values) { return all_below(values, infinity); }
+
+LASTBIT_VECTORISED void widen_ranges(std::span<const double> values, double* least, double* most) {
+  for (std::size_t i = 0; i < values.size(); ++i) least[i] = std::min(least[i], values[i]);
+  for (std::size_t i = 0; i < values.size(); ++i) most[i] = std::max(most[i], values[i]);
 }
 
 bool any_overflows(std::span<const double> operands, const AttentionModel& model) {
@@ -63,6 +75,11 @@ struct KeyHead {
     k_overflows = any_overflows(k, model);
     for (Index key = 0; key < problem.keys(); ++key) {
       if (!all_finite(std::span(k).subspan(key * depth, depth))) non_finite_k.push_back(key);
+      if (const auto row = std::span(v).subspan(key * depth, depth);
+          all_below(row, model.operand_overflow())) {
+        widen_ranges(row, v_least.data(), v_most.data());
+        continue;
+      }
       for (Index column = 0; column < depth; ++column) {
         double& value = v[key * depth + column];
         if (!(std::abs(value) < model.operand_overflow())) non_finite_v.emplace_back(key, column);
@@ -75,12 +92,15 @@ struct KeyHead {
       }
     }
     const bool may_narrow = problem.queries() * problem.keys() >= least_narrow_scores &&
-                            problem.q.dtype() != DType::f64 && model.compute().dtype != DType::f64;
+                            problem.q.dtype() != DType::f64 &&
+                            model.compute().dtype != DType::f64 &&
+                            (problem.bias == nullptr || problem.bias->dtype() != DType::f64);
     return {std::move(k), std::move(v), depth, model.operand_floor(), may_narrow};
   }
 };
 
 // Consecutive rows of one key head. Its matrices have a column for each key that any of them reach.
+template <class T>
 struct Block {
   struct Weighed {
     Index row;
@@ -91,12 +111,12 @@ struct Block {
   Index rows;
   KeyRange range;
   Index width = range.end - range.first;
-  std::unique_ptr<double[]> storage = uninitialised_array<double>(2 * rows * width);
+  std::unique_ptr<T[]> storage = uninitialised_array<T>(2 * rows * width);
   // Weighing replaces each row's dot products by its influences, and its magnitudes by its weights.
-  MatrixView<double> dots = {storage.get(), rows, width};
-  MatrixView<double> magnitudes = {storage.get() + rows * width, rows, width};
+  MatrixView<T> dots = {storage.get(), rows, width};
+  MatrixView<T> magnitudes = {storage.get() + rows * width, rows, width};
   // 1 or 0 for each key. Empty while each row sees the first few keys, and no fewer than the last.
-  Row visible;
+  std::vector<T> visible;
   std::vector<Weighed> weighed;
 
   // `sees` tells whether the row sees the key in a column.
@@ -114,6 +134,29 @@ struct Block {
     weighed.push_back({row, errors});
   }
 };
+
+// By column: y, and the sums of influence * |v - y|, of p * |v| and of |v|.
+struct RowSums {
+  const double* y;
+  const double* spread;
+  const double* mass;
+  const double* total;
+};
+
+// That share of what the weights' errors move y by, and the error of the weighted sum.
+LASTBIT_VECTORISED void add_up_errors(const KeyHead& head, RowSums sums, double share,
+                                      ValueError value_error, std::span<double> errors) {
+  const double* const least = head.v_least.data();
+  const double* const most = head.v_most.data();
+  double* __restrict const out = errors.data();
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    // However wrong the weights, y stays among the values. That also replaces a spread that
+    // overflowed into a NaN.
+    const double reach = std::max(most[i] - sums.y[i], sums.y[i] - least[i]);
+    const double spread = sums.spread[i];
+    out[i] = share * std::min(reach, spread) + value_error.of(sums.mass[i], sums.total[i]);
+  }
+}
 
 class Bounds {
  public:
@@ -133,8 +176,7 @@ class Bounds {
     y.vacuity = Vacuity::tenth_of_rms;
     lse.vacuity = Vacuity::tenth_of_log_size;
     y.tests_bias = problem_.q.format().fraction_bits < model_.compute().fraction_bits;
-    y.lean = zeroed_vector<double>(y.tests_bias ? rows * depth_ : 0);
-    std::ranges::fill(y.lean, infinity);
+    y.lean.assign(y.tests_bias ? rows * depth_ : 0, infinity);
     y.unit_length = depth_;
     y.unit_keys.resize(rows);
   }
@@ -161,17 +203,35 @@ class Bounds {
     return reach.first < reach.end ? reach : KeyRange{0, 0};
   }
 
+  // Does nothing unless every row is ordinary. Operands that fit in float cannot overflow.
+  bool fill_in_float(const KeyHead& head, const Row& q, Index first_row, Index rows) {
+    if (!head.sums.is_narrow() || !head.non_finite_v.empty()) return false;
+    Block<float> block = {first_row, rows, reach_of(first_row, rows)};
+    if (!head.sums.sum_scores(q, block.range.first, block.dots, block.magnitudes)) return false;
+    RowBiases<float> biases(problem_);
+    for (Index i = 0; i < rows; ++i) {
+      const auto reached = biases.of(first_row + i).subspan(block.range.first, block.width);
+      const std::optional<RowErrors> errors = model_.weigh_if_ordinary(
+          {reached, block.dots.row(i), block.magnitudes.row(i), scale_of(problem_)});
+      if (!errors) return false;
+      block.add(i, *errors, [&](Index column) { return reached[column] != -infinity; });
+    }
+    bound_rows(head, block);
+    return true;
+  }
+
   void fill_block(const KeyHead& head, Index first_row, Index rows) {
-    Block block = {first_row, rows, reach_of(first_row, rows)};
     const Row q = read_rows(problem_.q, first_row, rows);
+    if (fill_in_float(head, q, first_row, rows)) return;
+    Block<double> block = {first_row, rows, reach_of(first_row, rows)};
     head.sums.sum_scores(q, block.range.first, block.dots, block.magnitudes);
-    Row biases(problem_.keys());
+    RowBiases<double> row_biases(problem_);
     std::vector<ScoredKey> keys;
     for (Index i = 0; i < rows; ++i) {
-      problem_.key_biases(problem_.row_at(first_row + i), biases);
+      const std::span<const double> biases = row_biases.of(first_row + i);
       const auto query = std::span(q).subspan(i * depth_, depth_);
       const bool finite_query = all_finite(query);
-      const auto reached = std::span(biases).subspan(block.range.first, block.width);
+      const auto reached = biases.subspan(block.range.first, block.width);
       std::optional<RowErrors> errors;
       if (finite_query && head.non_finite_k.empty() && head.non_finite_v.empty())
         errors = model_.weigh_if_ordinary(
@@ -186,8 +246,8 @@ class Bounds {
     if (!block.weighed.empty()) bound_rows(head, block);
   }
 
-  void weigh_row(const KeyHead& head, Block& block, Index i, const Row& biases, bool finite_query,
-                 std::vector<ScoredKey>& keys) {
+  void weigh_row(const KeyHead& head, Block<double>& block, Index i, std::span<const double> biases,
+                 bool finite_query, std::vector<ScoredKey>& keys) {
     const Index row = block.first_row + i;
     const Index start = i * block.width - block.range.first;  // where key 0 would be
     const double scale = scale_of(problem_);
@@ -231,22 +291,21 @@ class Bounds {
     excuse_leaks(head, row, keys);
   }
 
-  void bound_rows(const KeyHead& head, Block& block) {
+  template <class T>
+  void bound_rows(const KeyHead& head, const Block<T>& block) {
     const Index size = block.rows * depth_;
     Row y(size + spread_overhang);
     truth_.read(block.first_row * depth_, std::span(y).first(size));
-    const auto of_keys = [&](const double* matrix) {
-      return MatrixView<const double>{matrix, block.rows, block.width};
+    const auto of_keys = [&](const T* matrix) {
+      return MatrixView<const T>{matrix, block.rows, block.width};
     };
     const auto [spread, mass] = head.sums.sum_values(
         of_keys(block.dots.data), of_keys(block.magnitudes.data), block.range.first, y);
-    const auto v_magnitudes = head.sums.value_magnitudes(block.range.first, block.width);
-    Row total(size);
-    if (block.visible.empty())
-      add_up_in_turn(block, v_magnitudes, total);
-    else
-      multiply(of_keys(block.visible.data()), v_magnitudes,
-               MatrixView<double>{total.data(), block.rows, depth_});
+    std::vector<Index> counts(block.rows);
+    for (const auto& [i, errors] : block.weighed) counts[i] = errors.keys;
+    const Row total = block.visible.empty() ? head.sums.sum_leading<T>(counts, block.range.first)
+                                            : head.sums.sum_magnitudes(
+                                                  of_keys(block.visible.data()), block.range.first);
     for (const auto& [i, errors] : block.weighed) {
       const Index first = i * depth_;
       bound_row(head, block.first_row + i, errors,
@@ -254,46 +313,26 @@ class Bounds {
     }
   }
 
-  // Each row's totals go on from those of the one before.
-  void add_up_in_turn(const Block& block, MatrixView<const double> values, Row& totals) const {
-    Row sums(depth_);
-    Index key = 0;
-    for (const Block::Weighed& row : block.weighed) {
-      for (; key < row.errors.keys; ++key)
-        std::transform(sums.begin(), sums.end(), values.row(key), sums.begin(), std::plus());
-      std::ranges::copy(sums, &totals[row.row * depth_]);
-    }
-  }
-
-  // By column: y, and the sums of influence * |v - y|, of p * |v| and of |v|.
-  struct RowSums {
-    const double* y;
-    const double* spread;
-    const double* mass;
-    const double* total;
-  };
-
   void bound_row(const KeyHead& head, Index row, const RowErrors& errors, const RowSums& sums) {
-    const auto [y, spread, mass, total] = sums;
-    const ValueError value_error = model_.value_error(errors.keys);
-    const ValueError leaning_error = model_.leaning_value_error(errors.keys);
+    const Index first = row * depth_;
+    const std::span<double> bounds(&y_.bound[first], depth_);
     lse_.bound[row] = errors.lse_bound;
-    // Weights near 1, or all alike, round the same way, so only rows with varied weights show bias.
-    const bool shows_bias = y_.tests_bias && errors.mean_gap >= 0.25;
+    add_up_errors(head, sums, 1, model_.value_error(errors.keys), bounds);
     y_.unit_keys[row] = std::bit_cast<std::uint64_t>(errors.top_weight) >> 32;
-    for (Index column = 0, flat = row * depth_; column < depth_; ++column, ++flat) {
-      if (!std::isfinite(y[column])) continue;
-      if (total[column] > model_.safe_limit()) y_.rules[flat] = Rule::excused;
-      // However wrong the weights, y stays among the values. That also replaces a spread that
-      // overflowed into a NaN.
-      const double moved =
-          std::min(std::max(head.v_most[column] - y[column], y[column] - head.v_least[column]),
-                   spread[column]);
-      y_.bound[flat] = moved + value_error.of(mass[column], total[column]);
-      if (shows_bias)
-        y_.lean[flat] =
-            errors.leaning_share * moved + leaning_error.of(mass[column], total[column]);
-    }
+    // Weights near 1, or all alike, round the same way, so only rows with varied weights show bias.
+    if (y_.tests_bias && errors.mean_gap >= 0.25)
+      add_up_errors(head, sums, errors.leaning_share, model_.leaning_value_error(errors.keys),
+                    {&y_.lean[first], bounds.size()});
+    if (all_finite({sums.y, bounds.size()}) &&
+        all_below({sums.total, bounds.size()}, model_.safe_limit()))
+      return;
+    for (Index column = 0; column < depth_; ++column)
+      if (!std::isfinite(sums.y[column])) {
+        bounds[column] = 0;
+        if (y_.tests_bias) y_.lean[first + column] = infinity;
+      } else if (sums.total[column] > model_.safe_limit()) {
+        y_.rules[first + column] = Rule::excused;
+      }
   }
 
   void fill_empty_row(const KeyHead& head, Index row) {

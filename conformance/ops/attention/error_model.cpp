@@ -13,7 +13,7 @@ constexpr double largest_log = 300;
 }  // namespace
 
 AttentionModel::AttentionModel(const Contract& contract, DType input, Index depth)
-    : precision_(contract, input, contract.attention.compute) {
+    : depth_(depth), precision_(contract, input, contract.attention.compute) {
   const Format& format = format_of(input);
   const bool half = format.bits() == 16;
   // TF32 keeps 10 fraction bits of each operand, and may truncate to them. A subnormal loses as

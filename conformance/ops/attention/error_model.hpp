@@ -20,12 +20,14 @@ struct ScoredKey {
 };
 
 // One row with an entry for every key, visible or not.
-struct DenseRow {
-  std::span<const double> biases;  // -inf hides a key
-  double* dots;                    // sum q*k, which weighing replaces by the influence
-  double* magnitudes;              // sum|q*k|, which it replaces by the weight
+template <class T>
+struct DenseRowOf {
+  std::span<const T> biases;  // -inf hides a key
+  T* dots;                    // sum q*k, which weighing replaces by the influence
+  T* magnitudes;              // sum|q*k|, which it replaces by the weight
   double scale;
 };
+using DenseRow = DenseRowOf<double>;
 
 // r_j = per_magnitude * magnitude + per_size * (|bias| + |score| + |top score|) + of_exp, and
 // per_biased_score * |score| more for a key with a bias.
@@ -47,6 +49,7 @@ struct OrdinarySums {
   double growth = 0;  // sum p_j * expm1(r_j)
   double mean_gap = 0;
   double largest_arithmetic = 0;  // of r_j - of_exp
+  double lse_error = 0;           // of top + log(total)
 };
 
 struct RowErrors {
@@ -79,6 +82,9 @@ class AttentionModel {
   // The same, much faster. It leaves the row alone unless there is a visible key, and each has a
   // score far from overflow and a small error.
   std::optional<RowErrors> weigh_if_ordinary(const DenseRow& row) const;
+  // From sums that were added up in float. The results are raised a little to cover that, and each
+  // influence is a fit factor for a narrow HeadSums. If it returns nothing, the row is spoilt.
+  std::optional<RowErrors> weigh_if_ordinary(const DenseRowOf<float>& row) const;
 
   // The error of the weighted sum of n values, and the part of it that can lean.
   ValueError value_error(Index n) const;
@@ -98,7 +104,9 @@ class AttentionModel {
  private:
   double sum_factor(Index terms) const;
   double lse_bound(double log_growth, Index keys, double lse) const;
+  std::optional<RowErrors> errors_of(const std::optional<OrdinarySums>& sums) const;
 
+  Index depth_;
   Precision precision_;
   const MatrixUnit* unit_;
   double operand_floor_;

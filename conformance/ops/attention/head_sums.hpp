@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <optional>
 
 #include "reference/exact/product.hpp"
 
@@ -8,51 +10,78 @@ namespace lastbit {
 
 // The sums over one head's keys and values that attention's bound needs.
 //
-// With `may_narrow`, the sums of positive terms are taken in float wherever no term can leave its
-// range, and raised to cover their own roundings. That is twice as fast. It needs k and v to be
-// floats, and at most `most_narrow_keys` of them.
+// A narrow head also offers them in float, which is twice as fast. `may_narrow` asks for that, and
+// needs k and v to be floats. It is granted if no term can leave float's range, for at most
+// `most_narrow_keys` keys.
 class HeadSums {
  public:
   static constexpr Index most_narrow_keys = Index{1} << 13;
+  // A factor of a sum in float is 0, or has a size between this and its reciprocal.
+  static constexpr float least_narrow = 0x1p-50F;
 
   // Each has a row of `depth` for each key, and v is finite. Nonzero magnitudes count as at least
   // `floor`.
   HeadSums(std::vector<double> k, std::vector<double> v, Index depth, double floor,
            bool may_narrow);
 
-  double value(Index key, Index column) const { return v_[key * depth_ + column]; }
+  bool is_narrow() const { return narrow_.has_value(); }
+
+  double value(Index key, Index column) const { return wide().v[key * depth_ + column]; }
   MatrixView<const double> value_magnitudes(Index first_key, Index keys) const {
-    return {v_magnitudes_.data() + first_key * depth_, keys, depth_};
+    return {wide().v_magnitudes.data() + first_key * depth_, keys, depth_};
   }
 
   // q * k and |q| * |k|, with a column for each key from `first_key` on. All are contiguous.
   void sum_scores(std::span<const double> q, Index first_key, MatrixView<double> dots,
                   MatrixView<double> magnitudes) const;
+  // Rounded as `multiply` rounds. It returns false unless the head is narrow and q fits too.
+  bool sum_scores(std::span<const double> q, Index first_key, MatrixView<float> dots,
+                  MatrixView<float> magnitudes) const;
 
   // By row and column, the sums over those keys of influence * |v - y| and of weight * |v|.
-  // `y` has spread_overhang values to spare.
+  // `y` has spread_overhang values to spare. From here on, a sum in float is raised to cover its
+  // own roundings.
   struct Values {
     std::vector<double> spread;
     std::vector<double> mass;
   };
   Values sum_values(MatrixView<const double> influences, MatrixView<const double> weights,
                     Index first_key, std::span<const double> y) const;
+  Values sum_values(MatrixView<const float> influences, MatrixView<const float> weights,
+                    Index first_key, std::span<const double> y) const;
+
+  // By row and column, the sum of weight * |v|.
+  template <class T>
+  std::vector<double> sum_magnitudes(MatrixView<const T> weights, Index first_key) const;
+  // The same with weights of 1 for that many leading keys: none, or no fewer than any row before.
+  template <class T>
+  std::vector<double> sum_leading(std::span<const Index> counts, Index first_key) const;
 
  private:
-  bool sum_values_narrowly(MatrixView<const double> influences, MatrixView<const double> weights,
-                           Index first_key, std::span<const double> y, Values& sums) const;
+  template <class T>
+  struct Operands {
+    std::vector<T> k;  // transposed, as are its magnitudes
+    std::vector<T> k_magnitudes;
+    std::vector<T> v;
+    std::vector<T> v_magnitudes;
+  };
+
+  // A narrow head makes these only if they are needed.
+  const Operands<double>& wide() const;
+  template <class T>
+  const Operands<T>& operands() const;
+  template <class T>
+  Operands<T> arranged(std::vector<T> k, std::vector<T> v) const;
+  template <class T>
+  void multiply_keys(std::span<const T> q, Index first_key, MatrixView<T> dots,
+                     MatrixView<T> magnitudes) const;
 
   Index depth_;
   Index k_stride_;
   double floor_;
-  std::vector<double> k_;  // transposed, as are its magnitudes
-  std::vector<double> k_magnitudes_;
-  std::vector<double> v_;
-  std::vector<double> v_magnitudes_;
-  // All null unless the sums may be narrow.
-  std::unique_ptr<float[]> narrow_k_magnitudes_;
-  std::unique_ptr<float[]> narrow_v_;
-  std::unique_ptr<float[]> narrow_v_magnitudes_;
+  std::optional<Operands<float>> narrow_;
+  mutable Operands<double> wide_;
+  std::unique_ptr<std::once_flag> widened_ = std::make_unique<std::once_flag>();
 };
 
 }  // namespace lastbit

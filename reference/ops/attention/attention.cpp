@@ -6,9 +6,11 @@
 #include <cmath>
 #include <memory>
 
+#include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/ops/attention/definition.hpp"
 #include "reference/ops/attention/estimate.hpp"
+#include "reference/ops/attention/row_biases.hpp"
 
 namespace lastbit {
 namespace {
@@ -18,6 +20,11 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 Constant scale_of(const AttentionProblem& problem) {
   if (problem.scale) return {*problem.scale, 0};
   return constant_from(sqrt(Interval(Rational(1) / static_cast<double>(problem.depth()), 128)));
+}
+
+LASTBIT_VECTORISED void raise_to_magnitudes(std::span<double> largest, const double* values) {
+  for (std::size_t i = 0; i < largest.size(); ++i)
+    largest[i] = std::max(largest[i], std::abs(values[i]));
 }
 
 // Owns what a DecodedHead refers to. Keys count from the batch's first stored one.
@@ -36,19 +43,25 @@ class HeadStorage {
     decoded = {
         {keys_.data(), depth, count, key_stride}, {values_.data(), count, depth}, key_norms_};
 
-    std::vector<double> key(depth);
+    constexpr Index together = 8;
+    static_assert(together <= padding);
+    std::vector<double> recent(together * depth);
     const Index first_key =
         (batch * problem.key_heads() + key_head) * problem.keys() + stored.first;
     for (Index j = 0; j < count; ++j) {
+      const std::span<double> key(&recent[j % together * depth], depth);
       const std::span<double> value(&values_[j * depth], depth);
       problem.k.read((first_key + j) * depth, key);
       problem.v.read((first_key + j) * depth, value);
       key_norms_[j] = norm_bound(key);
       if (std::isinf(key_norms_[j]) || std::isinf(norm_bound(value))) set_aside(j, key, value);
-      for (Index d = 0; d < depth; ++d) {
-        keys_[d * key_stride + j] = key[d];
-        largest_values[d] = std::max(largest_values[d], std::abs(value[d]));
-      }
+      raise_to_magnitudes(largest_values, value.data());
+      // Eight keys fill a cache line of each row.
+      if (j % together != together - 1 && j != count - 1) continue;
+      for (Index d = 0, first = j - j % together; d < depth; ++d)
+#pragma GCC unroll 8
+        for (Index i = 0; i < together; ++i)
+          keys_[d * key_stride + first + i] = recent[i * depth + d];
     }
   }
   HeadStorage(const HeadStorage&) = delete;
@@ -94,7 +107,7 @@ class TileSolver {
         rows_(rows),
         depth_(problem.depth()),
         queries_(rows * depth_),
-        biases_(problem.keys()) {
+        biases_(problem) {
     problem.q.read(first_row * depth_, queries_);
   }
 
@@ -111,10 +124,9 @@ class TileSolver {
 
   // The result refers to biases_.
   QueryInput load_query(Index i) {
-    problem_.key_biases(problem_.row_at(first_row_ + i), biases_);
     const KeyRange keys = keys_of(i);
     return {std::span(queries_).subspan(i * depth_, depth_), scale_,
-            biases_.data() + head_.stored.first, keys.first, keys.end};
+            biases_.of(first_row_ + i).data() + head_.stored.first, keys.first, keys.end};
   }
 
   // Whether each column has a visible v that is not finite. Empty if none has.
@@ -160,10 +172,9 @@ class TileSolver {
     if (!std::isfinite(softmax.relative_error)) return false;
     errors_.resize(depth_);
     const double reciprocal = 1 / softmax.total;
-    for (Index d = 0; d < depth_; ++d) {
-      sums[d] *= reciprocal;
-      errors_[d] = softmax.relative_error * head_.largest_values[d];
-    }
+    for (double& sum : sums) sum *= reciprocal;
+    std::ranges::transform(head_.largest_values, errors_.begin(),
+                           [share = softmax.relative_error](double most) { return share * most; });
     std::vector<Index> open;
     truth_.y.set_run(row * depth_, sums, errors_, open);
     return open.empty() && truth_.lse.try_set(row, softmax.lse);
@@ -171,7 +182,7 @@ class TileSolver {
 
   void solve_precisely(Index i) {
     const Index row = first_row_ + i;
-    const QueryInput input = load_query(i);
+    QueryInput input = load_query(i);
     std::optional<ExactRow> definition;
     const auto exact = [&]() -> ExactRow& {
       if (!definition) definition.emplace(problem_, problem_.row_at(row));
@@ -180,7 +191,7 @@ class TileSolver {
     const auto is_visible = [&](Index key) { return input.biases[key] != -infinity; };
     // An infinite key may have a score of -inf, and so be hidden after all.
     if (std::ranges::any_of(head_.nonfinite_keys, is_visible))
-      std::ranges::copy(exact().biases(), biases_.begin());
+      input.biases = exact().biases().data() + head_.stored.first;
 
     std::vector<Ball> y(depth_, Ball{.error = infinity});
     Ball lse{.error = infinity};
@@ -203,7 +214,7 @@ class TileSolver {
   Index rows_;
   Index depth_;
   std::vector<double> queries_;
-  std::vector<double> biases_;
+  RowBiases<double> biases_;
   std::vector<double> errors_;
 };
 

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "reference/ops/attention/attention.hpp"
+
+namespace lastbit {
+
+// AttentionProblem::key_biases for one row after another, rounded to T. Without a mask or a bias it
+// rewrites only the keys in which two rows differ.
+template <class T>
+class RowBiases {
+ public:
+  explicit RowBiases(const AttentionProblem& problem)
+      : problem_(problem), biases_(problem.keys(), hidden) {}
+
+  // The result lasts until the next call.
+  std::span<const T> of(Index flat_row) {
+    const QueryRow row = problem_.row_at(flat_row);
+    if (problem_.mask == nullptr && problem_.bias == nullptr) {
+      const KeyRange next = problem_.reachable_keys(row);
+      fill_difference(visible_, next, hidden);
+      fill_difference(next, visible_, 0);
+      visible_ = next;
+    } else if constexpr (std::is_same_v<T, double>) {
+      problem_.key_biases(row, biases_);
+    } else {
+      wide_.resize(biases_.size());
+      problem_.key_biases(row, wide_);
+      std::ranges::copy(wide_, biases_.begin());
+    }
+    return biases_;
+  }
+
+ private:
+  static constexpr T hidden = -std::numeric_limits<T>::infinity();
+
+  void fill_difference(KeyRange keys, KeyRange except, T value) {
+    const auto at = [&](Index key) {
+      return biases_.begin() + std::clamp(key, keys.first, keys.end);
+    };
+    std::fill(at(keys.first), at(except.first), value);
+    std::fill(at(except.end), at(keys.end), value);
+  }
+
+  const AttentionProblem& problem_;
+  std::vector<T> biases_;
+  std::vector<double> wide_;
+  KeyRange visible_ = {0, 0};
+};
+
+}  // namespace lastbit
