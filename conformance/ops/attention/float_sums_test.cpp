@@ -1,6 +1,8 @@
 // The bound of a large head, which is worked out in float, against the same in double.
 #include <gtest/gtest.h>
 
+#include "conformance/ops/attention/head_sums.hpp"
+#include "conformance/ops/attention/spread.hpp"
 #include "conformance/ops/operation.hpp"
 #include "reference/ops/attention/row_biases.hpp"
 #include "reference/testing.hpp"
@@ -30,6 +32,7 @@ struct Variant {
   double v_centre = 0;
   double bias_centre = 0;
   bool masked = false;
+  bool only_far_values = false;
   bool stays_in_double = false;
 };
 
@@ -50,6 +53,11 @@ void expect_float_covers_double(const Variant& variant, Random& random) {
   if (variant.bias_centre != 0)
     narrow.inputs["bias"] = bias =
         random.uniform(DType::f32, {keys}, variant.bias_centre - 2, variant.bias_centre + 2);
+  if (variant.only_far_values) {
+    for (Index key = 1; key < keys; ++key) bias.set(key, -65);
+    for (Index column = 0; column < 13; ++column) narrow.inputs["v"].set(column, 0);
+    narrow.inputs["bias"] = bias;
+  }
   complete(narrow);
   Case wide = narrow;
   wide.inputs["bias"] = bias.converted(DType::f64);
@@ -78,17 +86,28 @@ TEST(FloatSums, NeverLowerAttentionsBoundAndBarelyRaiseIt) {
       {DType::bf16, "h100", {{"causal", "bottom_right"}, {"window", std::vector<Index>{90, 0}}}},
       {.dtype = DType::f16, .contract = "strict", .params = {{"scale", -0.7}}, .masked = true},
       {.dtype = DType::f32, .contract = "strict", .reach = 2.5},
-      // Rounding y to float moves each |v - y|, and rounding a large score moves its weight.
+      // Values that nearly cancel y, and scores whose rounding moves their weights.
       {.dtype = DType::f32, .contract = "default", .v_centre = 1e5},
       {.dtype = DType::f32, .contract = "default", .bias_centre = -300},
       // Scores too large for float's precision, and weights too small for its range.
       {.dtype = DType::f32, .contract = "default", .bias_centre = 1500, .stays_in_double = true},
-      {.dtype = DType::f32, .contract = "default", .reach = 9, .stays_in_double = true}};
+      {.dtype = DType::f32,
+       .contract = "default",
+       .only_far_values = true,
+       .stays_in_double = true}};
   Random random(1);
   for (const Variant& variant : variants) {
     SCOPED_TRACE(&variant - variants.data());
     expect_float_covers_double(variant, random);
   }
+}
+
+TEST(FloatSums, CoverTheRoundingOfY) {
+  const HeadSums head({1}, {1}, 1, 0, true);
+  const float one = 1;
+  const std::vector<double> y(1 + spread_overhang, 1 + 0x1p-26);
+  const MatrixView<const float> weights = {&one, 1, 1};
+  EXPECT_NEAR(head.sum_values(weights, weights, 0, y).spread[0] / 0x1p-26, 1.0005, 0.0005);
 }
 
 TEST(RowBiases, MatchEachRowInAnyOrder) {
