@@ -12,6 +12,11 @@ namespace lastbit {
 // Slices from this length up repay the cost of their buckets.
 inline constexpr Index long_slice = Index{1} << 17;
 
+// Bins are too many for the processor to follow each one by itself.
+inline void prefetch_next_line(const void* place) {
+  __builtin_prefetch(static_cast<const char*>(place) + 64);
+}
+
 // Splits a long slice by the leading bits of its keys, in two parallel passes: one counts the keys
 // in each bucket, and the other gathers them.
 template <class Key>
@@ -53,7 +58,7 @@ class KeyBuckets {
   template <class Item, class Make>
   void gather(const Bins& bins, Index bin_count, Item* out, Make make) const {
     for_each_place(bins, bin_count, [=](Index position, Key key, Index, Index place) {
-      __builtin_prefetch(out + place + 64 / sizeof(Item), 1);
+      prefetch_next_line(out + place);
       out[place] = make(position, key);
     });
   }

@@ -132,7 +132,7 @@ class SliceRanker {
     const auto put = [out = ranks.bytes().data() + first_ * sizeof(double),
                       step = stride_ * sizeof(double), slots = slots_.get(),
                       before = ranks_before_.data()](Index position, Key, Index bin, Index place) {
-      __builtin_prefetch(slots + place + 64 / sizeof(Slot));
+      prefetch_next_line(slots + place);
       const double rank = before[bin] + 0.5 * static_cast<double>(slots[place]);
       std::memcpy(out + position * step, &rank, sizeof rank);
     };
