@@ -4,8 +4,10 @@
 #include <array>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "reference/core/memory.hpp"
+#include "reference/core/vectorised.hpp"
 #include "reference/ops/key_buckets.hpp"
 #include "reference/ops/sort.hpp"
 
@@ -32,6 +34,17 @@ struct WideEntries {
   static Index position(Entry entry) { return static_cast<Index>(entry.lo); }
 };
 
+template <class Slot>
+LASTBIT_VECTORISED std::pair<Slot, Slot> range_of(std::span<const Slot> keys) {
+  Slot least = keys[0];
+  Slot most = least;
+  for (const Slot key : keys) {
+    least = std::min(least, key);
+    most = std::max(most, key);
+  }
+  return {least, most};
+}
+
 // Keys that lie close together take two stable passes of a radix sort, which beats comparisons.
 template <class Entries>
 bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entries::Entry* sorted) {
@@ -39,9 +52,7 @@ bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entri
   constexpr std::uint64_t digits = 1 << bits;
   // A larger bin would leave the cache.
   if (keys.size() < 2 * digits || keys.size() > 1 << 18) return false;
-  typename Entries::Slot differing = 0;
-  for (const auto key : keys) differing |= key ^ keys[0];
-  if (differing >> 2 * bits != 0) return false;
+  if (const auto [least, most] = range_of(keys); (least ^ most) >> 2 * bits != 0) return false;
   std::array<std::array<std::uint32_t, digits>, 2> places = {};
 #pragma GCC unroll 4
   for (const auto key : keys) {
@@ -59,13 +70,11 @@ bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entri
   return true;
 }
 
-// Replaces each key of a bin by twice its rank in that bin, and returns the number of ranks that
-// the bin takes up. Ties are unpredictable, so no loop branches on them.
+// Ties are unpredictable, so no loop branches on them.
 template <class Entries>
-Index rank_in_place(std::span<typename Entries::Slot> slots, RankMethod method) {
+Index rank_by_sorting(std::span<typename Entries::Slot> slots, RankMethod method) {
   using Slot = typename Entries::Slot;
   const Index size = std::ssize(slots);
-  if (size == 0) return 0;
   // An entry at each end, which ties with no neighbour, spares the loops a test.
   const auto storage = uninitialised_array<typename Entries::Entry>(size + 2);
   auto* const sorted = storage.get() + 1;
@@ -101,6 +110,37 @@ Index rank_in_place(std::span<typename Entries::Slot> slots, RankMethod method) 
       slot_of(i - 1) = averages ? slot_of(i - 1) + most : 2 * most;
     }
   return method == RankMethod::dense ? distinct : size;
+}
+
+template <class Slot>
+Index rank_by_counting(std::span<Slot> slots, RankMethod method, Slot least, Slot most) {
+  std::vector<Slot> by_key(most - least + 1);
+  for (const Slot key : slots) ++by_key[key - least];
+  // An average is the sum of the least and the greatest rank, and the others are twice one of them.
+  const Slot greatest_share = method == RankMethod::max ? 2 : method == RankMethod::average ? 1 : 0;
+  Slot before = 0;
+  for (Slot& entry : by_key) {
+    const Slot ranks = method == RankMethod::dense ? std::min<Slot>(entry, 1) : entry;
+    entry = 2 * (before + 1) + greatest_share * (ranks - 1);
+    before += ranks;
+  }
+  const Slot step = method == RankMethod::ordinal ? 2 : 0;
+  for (Slot& slot : slots) {
+    Slot& next = by_key[slot - least];
+    slot = std::exchange(next, next + step);
+  }
+  return static_cast<Index>(before);
+}
+
+// Replaces each key of a bin by twice its rank in that bin, and returns the number of ranks that
+// the bin takes up.
+template <class Entries>
+Index rank_in_place(std::span<typename Entries::Slot> slots, RankMethod method) {
+  if (slots.empty()) return 0;
+  const auto [least, most] = range_of<typename Entries::Slot>(slots);
+  if (most - least < std::min<std::size_t>(4 * slots.size(), 1 << 20))
+    return rank_by_counting(slots, method, least, most);
+  return rank_by_sorting<Entries>(slots, method);
 }
 
 template <class Key, class Entries>

@@ -91,7 +91,7 @@ TEST(Rankdata, LongSlicesMatchCountsOfEachValue) {
 TEST(Rankdata, CloseKeysKeepTheOrderOfTheirTies) {
   Random random(3);
   for (const DType dtype : {DType::f32, DType::f64})
-    for (const int reach : {300, 1 << 22, 1 << 23})
+    for (const int reach : {300, 50'000, 1 << 22, 1 << 23})
       for (const double sign : {1, -1}) {
         const Tensor x = generate(
             dtype, {9000}, [&] { return sign * format_of(dtype).step(1, random.below(reach)); });
@@ -102,6 +102,24 @@ TEST(Rankdata, CloseKeysKeepTheOrderOfTheirTies) {
         std::vector<double> expected(values.size());
         for (Index i = 0; i < std::ssize(order); ++i) expected[order[i]] = i + 1.0;
         EXPECT_TRUE(rankdata({x, RankMethod::ordinal}).rounded.values() == expected) << reach;
+      }
+}
+
+TEST(Rankdata, CrowdedKeysMatchTheDefinition) {
+  Random random(4);
+  // Keys that span up to four times their number are counted, and others sorted.
+  for (const DType dtype : {DType::f32, DType::f64})
+    for (const int reach : {1, 40, 780, 840})
+      for (const double start : {0, 1, -1}) {
+        const Tensor x = generate(dtype, {201}, [&] {
+          return random.below(50) == 0 ? nan
+                                       : format_of(dtype).step(start, random.below(reach) - 20);
+        });
+        for (int method = 0; method < 5; ++method) {
+          const RankdataProblem problem = {x, static_cast<RankMethod>(method), NanPolicy::omit};
+          EXPECT_TRUE(rankdata(problem).rounded == rankdata_by_definition(problem).rounded)
+              << reach << " " << rank_method_names[method];
+        }
       }
 }
 
