@@ -4,6 +4,7 @@ import argparse
 import os
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 # The peers read these as they load.
@@ -38,16 +39,25 @@ def require_agreement(row: Row, ours: Timing, theirs: Timing) -> None:
         sys.exit(f"{row.title}: the values differ from those of {row.peer_title}")
 
 
+def cost_of(timing: Timing) -> Timing:
+    """Keeping every output would push later turns onto memory that is slow to fault in."""
+    return replace(timing, output=np.empty(0))
+
+
 def print_row(row: Row, timer: Timer, rounds: int) -> None:
     """The sides take turns, so that a busy spell on a shared machine does not fall on just one."""
     ones, twos, peers, missing = [], [], [], None
     for _ in range(rounds):
-        ones.append(timer.native(row.work, row.inputs))
-        twos.append(timer.native(row.work, row.inputs, threads=2))
+        one = timer.native(row.work, row.inputs)
+        ones.append(cost_of(one))
+        twos.append(cost_of(timer.native(row.work, row.inputs, threads=2)))
         try:
-            peers.append(row.peer(timer))
+            peer = row.peer(timer)
         except ModuleNotFoundError as error:
             missing = error.name
+        else:
+            require_agreement(row, one, peer)
+            peers.append(cost_of(peer))
     ours = min(ones, key=lambda timing: timing.cpu)
     two_cores = min(twos, key=lambda timing: timing.wall)
     # On a shared machine one core is quiet more often than two are, so the best times of all turns
@@ -57,7 +67,6 @@ def print_row(row: Row, timer: Timer, rounds: int) -> None:
         comparison = ["", f"skipped: {missing} is not installed", ""]
     else:
         theirs = min(peers, key=lambda timing: timing.cpu)
-        require_agreement(row, ours, theirs)
         ratio = theirs.cpu / ours.cpu
         target = f"{pace(row.target)}: {'met' if ratio >= row.target else 'missed'}"
         comparison = [f"{theirs.cpu * 1000:,.0f}", pace(ratio), target]
