@@ -11,7 +11,8 @@
 namespace lastbit {
 namespace {
 
-constexpr Index tile_size = 1024;
+constexpr Index tile_rows = 512;
+constexpr Index tile_columns = 1024;
 
 // How the declared accumulator errs on sums of K products.
 struct Summation {
@@ -65,7 +66,6 @@ class GroupBounds {
         tiny_(2 * precision_.tiny + (u_bias_ > 0 ? gemm.bias->format().min_subnormal() : 0)),
         a_(gemm.a, group, operand_floor(contract, gemm.a)),
         b_(gemm.b, group, operand_floor(contract, gemm.b)),
-        lowest_bits_(a_, b_),
         scales_(gemm.n()),
         biases_(gemm.n()) {
     for (Index column = 0; column < gemm.n(); ++column) {
@@ -76,26 +76,38 @@ class GroupBounds {
 
   void fill() {
     const Index rows = gemm_.valid_rows(group_);
-    const Index across = divide_up(gemm_.n(), tile_size);
+    const Index across = divide_up(gemm_.n(), tile_columns);
+    std::optional<LowestBits> lowest_bits;
     std::optional<ShortMagnitudes> shorts;
-    if (std::is_same_v<T, float> && has_fast_shorts() && !has_fast_bf16()) shorts.emplace(a_, b_);
-    for_each_index(divide_up(rows, tile_size) * across, [&](Index tile) {
-      const Index row = tile / across * tile_size;
-      const Index column = tile % across * tile_size;
-      const Index height = std::min(tile_size, rows - row);
-      const Index width = std::min(tile_size, gemm_.n() - column);
+    // One thread clears the bounds of all groups while the others survey the first one's operands.
+    run_both(
+        gemm_.m() * gemm_.n(),
+        [&] {
+          lowest_bits.emplace(a_, b_);
+          if (std::is_same_v<T, float> && has_fast_shorts() && !has_fast_bf16())
+            shorts.emplace(a_, b_);
+        },
+        [&] {
+          if (y_.bound.empty()) y_.bound = zeroed_vector<double>(y_.rules.size());
+        });
+    for_each_index(divide_up(rows, tile_rows) * across, [&](Index tile) {
+      const Index row = tile / across * tile_rows;
+      const Index column = tile % across * tile_columns;
+      const Index height = std::min(tile_rows, rows - row);
+      const Index width = std::min(tile_columns, gemm_.n() - column);
       std::vector<T> sums = zeroed_vector<T>(height * width);
       const MatrixView<T> view = {sums.data(), height, width};
       bool filled = false;
       if constexpr (std::is_same_v<T, float>) filled = shorts && shorts->fill(row, column, view);
       if (!filled) add_magnitudes(a_, row, b_, column, view);
       for (Index i = 0; i < height; ++i)
-        fill_run(row + i, column, std::span(sums).subspan(i * width, width));
+        fill_run(*lowest_bits, row + i, column, std::span(sums).subspan(i * width, width));
     });
   }
 
  private:
-  void fill_run(Index row, Index first_column, std::span<const T> sums) {
+  void fill_run(const LowestBits& lowest_bits, Index row, Index first_column,
+                std::span<const T> sums) {
     const Index first = (group_ * gemm_.m() + row) * gemm_.n() + first_column;
     double* const bounds = &y_.bound[first];
     const double* const scales = &scales_[first_column];
@@ -121,7 +133,7 @@ class GroupBounds {
     const int finest = accumulator.min_exponent - accumulator.fraction_bits;
     const int exact_bits = sum_.exact_bits;
     const double largest_sum = accumulator.max;
-    const LowestBits::Run lowest(lowest_bits_, row, first_column, std::ssize(sums));
+    const LowestBits::Run lowest(lowest_bits, row, first_column, std::ssize(sums));
     for (Index i = 0; i < std::ssize(sums); ++i) {
       // If every term is a multiple of this power of two, T too has added them exactly.
       const int exponent =
@@ -166,7 +178,6 @@ class GroupBounds {
   const double tiny_;
   const Magnitudes a_;
   const Magnitudes b_;
-  const LowestBits lowest_bits_;
   std::vector<double> scales_;
   std::vector<double> biases_;
 };
@@ -195,7 +206,6 @@ Allowances allow_gemm(const Case& problem, const Truth& truth, const Contract& c
     y.vacuity = Vacuity::tenth_of_rms;
     y.tests_bias = format_of(gemm.out_dtype).fraction_bits <
                    Precision(contract, gemm.a.dtype()).compute.fraction_bits;
-    y.bound = zeroed_vector<double>(size);
     for (Index group = 0; group < gemm.groups(); ++group) bound_group(gemm, contract, group, y);
   }
   if (gemm.kind == GemmKind::grouped && !problem.param<bool>("zero_padding"))
