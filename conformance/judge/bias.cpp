@@ -27,16 +27,13 @@ struct Lean {
   std::uint64_t key = 0;  // equal for truths that differ only in sign and exponent
 };
 
-std::optional<Lean> lean_of(const Tensor& got, const TrueTensor& truth, const Allowance& allowance,
-                            Index flat) {
-  const double rounded = truth.rounded.at(flat);
-  const double y = got.at(flat);
+std::optional<Lean> lean_of(const Format& format, double y, double rounded, double t,
+                            const Allowance& allowance, Index flat) {
   const Rule rule = allowance.rule_at(flat);
   if ((rule != Rule::bounded && rule != Rule::nan_excused) || !std::isfinite(rounded) ||
       !std::isfinite(y) || rounded == 0)
     return std::nullopt;
-  const auto t = static_cast<double>(truth.value(flat));
-  const double ulp = got.format().ulp(t);
+  const double ulp = format.ulp(t);
   const double explained =
       (allowance.lean.empty() ? allowance.bound_at(flat) : allowance.lean[flat]) / ulp;
   const double distance = std::abs(t - rounded) / ulp;
@@ -88,11 +85,18 @@ void BiasSampler::add(const Tensor& got, const TrueTensor& truth, const Allowanc
   if (truth.offset.empty() || !truth.undecided.empty()) return;
   const Index length = allowance.unit_length;
   const Index stride = whole_size / most_elements | 1;
+  std::vector<double> ys(length);
+  std::vector<double> rounded(length);
+  std::vector<double> truths(length);
   for (Index unit = 0; unit * length < got.size(); unit += stride) {
+    got.read(unit * length, ys);
+    truth.rounded.read(unit * length, rounded);
+    truth.read(unit * length, truths);
     Lean sum;
     double count = 0;
-    for (Index flat = unit * length; flat < (unit + 1) * length; ++flat) {
-      const std::optional<Lean> lean = lean_of(got, truth, allowance, flat);
+    for (Index i = 0; i < length; ++i) {
+      const std::optional<Lean> lean =
+          lean_of(got.format(), ys[i], rounded[i], truths[i], allowance, unit * length + i);
       if (!lean) continue;
       sum = {sum.from_truth + lean->from_truth, sum.from_rounded + lean->from_rounded,
              sum.explained + lean->explained, lean->key};

@@ -136,11 +136,14 @@ struct Blocked {
   }
 
   static void multiply_block(MatrixView<const T> a, const T* packed, MatrixView<Out> c,
-                             bool accumulate) {
+                             ProductOptions options) {
+    const bool accumulate = options.accumulate;
     for (Index row = 0; row < c.rows; row += tile_rows) {
       const Index height = std::min(tile_rows, c.rows - row);
-      const MatrixView<const T> left = a.block(row, 0, height, a.columns);
-      for (Index column = 0; column < c.columns; column += tile_columns) {
+      const MatrixView<const T> left =
+          a.block(row, 0, height, options.nonzero_a.from(row, 0).of(height, a.columns));
+      const Index wanted = options.wanted_c.from(row, 0).of(height, c.columns);
+      for (Index column = 0; column < wanted; column += tile_columns) {
         const Index width = std::min(tile_columns, c.columns - column);
         const T* panel = packed + column * a.columns;
         if (height == tile_rows && width == tile_columns) {
@@ -170,7 +173,10 @@ struct Blocked {
                                  : b.block(k, column, depth, width),
              options.transpose_b, packed.get());
         multiply_block(a.block(0, k, a.rows, depth), packed.get(),
-                       c.block(0, column, c.rows, width), options.accumulate || k > 0);
+                       c.block(0, column, c.rows, width),
+                       {.accumulate = options.accumulate || k > 0,
+                        .nonzero_a = options.nonzero_a.from(0, k),
+                        .wanted_c = options.wanted_c.from(0, column)});
       }
     }
   }
@@ -281,7 +287,9 @@ void multiply_in_parts(MatrixView<const T> a, MatrixView<const T> b, MatrixView<
     const Index width = std::min(part, c.columns - column);
     kernel(a.block(row, 0, height, depth),
            transposed ? b.block(column, 0, width, depth) : b.block(0, column, depth, width),
-           c.block(row, column, height, width), options);
+           c.block(row, column, height, width),
+           {transposed, options.accumulate, options.nonzero_a.from(row, 0),
+            options.wanted_c.from(row, column)});
   });
 }
 

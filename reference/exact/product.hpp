@@ -18,9 +18,26 @@ struct MatrixView {
   }
 };
 
+// How many leading columns of a matrix matter, for each row. By default all do.
+struct Reach {
+  const Index* ends = nullptr;
+  Index first_column = 0;  // that `ends` count from
+
+  Reach from(Index row, Index column) const {
+    return {ends == nullptr ? nullptr : ends + row, first_column + column};
+  }
+  // The most that any of the first rows needs, of that many columns.
+  Index of(Index rows, Index columns) const {
+    if (ends == nullptr) return columns;
+    return std::clamp<Index>(*std::max_element(ends, ends + rows) - first_column, 0, columns);
+  }
+};
+
 struct ProductOptions {
   bool transpose_b = false;  // b is [N,K] rather than [K,N]
   bool accumulate = false;   // add to c rather than replace it
+  Reach nonzero_a;           // the rest of a must be zeros, and b finite
+  Reach wanted_c;            // the rest of c is left unspecified
 };
 
 // c[M,N] = a[M,K] * b[K,N], on the best instruction set of this processor, and on oneTBB's threads

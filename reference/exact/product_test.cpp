@@ -50,6 +50,31 @@ TEST(Product, MatchesPlainLoopsAtEveryKindOfEdge) {
       }
 }
 
+TEST(Product, KeepsAllThatIsWithinReach) {
+  Random random(2);
+  constexpr Index rows = 14;
+  constexpr Index size = 1100;
+  constexpr Index origin = 5;
+  std::vector<Index> ends(rows);
+  for (Index i = 0; i < rows; ++i) ends[i] = i < 6 ? i : random.below(size + origin);
+  std::vector<float> a(rows * size);
+  for (Index i = 0; i < rows; ++i)
+    std::fill_n(&a[i * size], std::max<Index>(ends[i] - origin, 0), 1);
+  const std::vector<float> ones(size * size, 1);
+  const Reach reach = {ends.data(), origin};
+  on_each_instruction_set([&] {
+    std::vector<float> c(rows * size, -1);
+    multiply({a.data(), rows, size}, {ones.data(), size, size}, {c.data(), rows, size},
+             {.nonzero_a = reach});
+    for (Index i = 0; i < rows; ++i)
+      EXPECT_EQ(c[i * size + 7], std::max<Index>(ends[i] - origin, 0));
+    multiply({ones.data(), rows, 3}, {ones.data(), 3, size}, {c.data(), rows, size},
+             {.wanted_c = reach});
+    for (Index i = 0; i < rows; ++i)
+      for (Index j = 0; j < ends[i] - origin; ++j) ASSERT_EQ(c[i * size + j], 3);
+  });
+}
+
 TEST(Product, RefusesShapesThatDisagree) {
   const std::array<double, 6> in{};
   std::array<double, 4> out{};

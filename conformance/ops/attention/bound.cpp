@@ -65,37 +65,57 @@ struct KeyHead {
   KeyHead(const AttentionProblem& problem, Index index, const AttentionModel& model)
       : v_least(problem.depth(), infinity),
         v_most(problem.depth(), -infinity),
-        sums(survey(problem, index, model)) {}
+        sums(sums_of(problem, index, model)) {}
 
  private:
-  HeadSums survey(const AttentionProblem& problem, Index index, const AttentionModel& model) {
-    Row k = read_rows(problem.k, index * problem.keys(), problem.keys());
-    Row v = read_rows(problem.v, index * problem.keys(), problem.keys());
-    const Index depth = problem.depth();
-    k_overflows = any_overflows(k, model);
-    for (Index key = 0; key < problem.keys(); ++key) {
-      if (!all_finite(std::span(k).subspan(key * depth, depth))) non_finite_k.push_back(key);
-      if (const auto row = std::span(v).subspan(key * depth, depth);
-          all_below(row, model.operand_overflow())) {
-        widen_ranges(row, v_least.data(), v_most.data());
-        continue;
-      }
-      for (Index column = 0; column < depth; ++column) {
-        double& value = v[key * depth + column];
-        if (!(std::abs(value) < model.operand_overflow())) non_finite_v.emplace_back(key, column);
-        if (std::isfinite(value)) {
-          v_least[column] = std::min(v_least[column], value);
-          v_most[column] = std::max(v_most[column], value);
-        } else {
-          value = 0;
-        }
-      }
-    }
+  HeadSums sums_of(const AttentionProblem& problem, Index index, const AttentionModel& model) {
     const bool may_narrow = problem.queries() * problem.keys() >= least_narrow_scores &&
+                            problem.keys() <= HeadSums::most_narrow_keys &&
                             problem.q.dtype() != DType::f64 &&
                             model.compute().dtype != DType::f64 &&
                             (problem.bias == nullptr || problem.bias->dtype() != DType::f64);
-    return {std::move(k), std::move(v), depth, model.operand_floor(), may_narrow};
+    if (may_narrow) {
+      auto [k, v] = survey<float>(problem, index, model);
+      return {std::move(k), std::move(v), problem.depth(), model.operand_floor()};
+    }
+    auto [k, v] = survey<double>(problem, index, model);
+    return {std::move(k), std::move(v), problem.depth(), model.operand_floor(), false};
+  }
+
+  // Returns k and v.
+  template <class T>
+  std::array<std::vector<T>, 2> survey(const AttentionProblem& problem, Index index,
+                                       const AttentionModel& model) {
+    const Index depth = problem.depth();
+    std::vector<T> k;
+    std::vector<T> v;
+    k.reserve(problem.keys() * depth);
+    v.reserve(problem.keys() * depth + spread_overhang);
+    Row row(depth);
+    for (Index key = 0, first = index * problem.keys(); key < problem.keys(); ++key) {
+      problem.k.read((first + key) * depth, row);
+      k_overflows = k_overflows || any_overflows(row, model);
+      if (!all_finite(row)) non_finite_k.push_back(key);
+      k.insert(k.end(), row.begin(), row.end());
+      problem.v.read((first + key) * depth, row);
+      survey_values(key, row, model.operand_overflow());
+      v.insert(v.end(), row.begin(), row.end());
+    }
+    return {std::move(k), std::move(v)};
+  }
+
+  void survey_values(Index key, std::span<double> row, double overflow) {
+    if (all_below(row, overflow)) return widen_ranges(row, v_least.data(), v_most.data());
+    for (Index column = 0; column < std::ssize(row); ++column) {
+      double& value = row[column];
+      if (!(std::abs(value) < overflow)) non_finite_v.emplace_back(key, column);
+      if (std::isfinite(value)) {
+        v_least[column] = std::min(v_least[column], value);
+        v_most[column] = std::max(v_most[column], value);
+      } else {
+        value = 0;
+      }
+    }
   }
 };
 
@@ -119,17 +139,17 @@ struct Block {
   std::vector<T> visible;
   std::vector<Weighed> weighed;
 
-  // `sees` tells whether the row sees the key in a column.
+  // `sees` tells whether the row sees the key in a column before `end`. It sees no others.
   template <class Predicate>
-  void add(Index row, const RowErrors& errors, Predicate sees) {
+  void add(Index row, const RowErrors& errors, Index end, Predicate sees) {
     bool nested = visible.empty() && (weighed.empty() || errors.keys >= weighed.back().errors.keys);
-    for (Index column = errors.keys; nested && column < width; ++column) nested = !sees(column);
+    for (Index column = errors.keys; nested && column < end; ++column) nested = !sees(column);
     if (!nested && visible.empty()) {
       visible.resize(rows * width);
       for (const Weighed& earlier : weighed)
         std::fill_n(&visible[earlier.row * width], earlier.errors.keys, 1);
     }
-    for (Index column = 0; !nested && column < width; ++column)
+    for (Index column = 0; !nested && column < end; ++column)
       visible[row * width + column] = sees(column) ? 1 : 0;
     weighed.push_back({row, errors});
   }
@@ -207,16 +227,24 @@ class Bounds {
   bool fill_in_float(const KeyHead& head, const Row& q, Index first_row, Index rows) {
     if (!head.sums.is_narrow() || !head.non_finite_v.empty()) return false;
     Block<float> block = {first_row, rows, reach_of(first_row, rows)};
-    if (!head.sums.sum_scores(q, block.range.first, block.dots, block.magnitudes)) return false;
+    std::vector<Index> ends(rows);
+    for (Index i = 0; i < rows; ++i)
+      ends[i] = problem_.reachable_keys(problem_.row_at(first_row + i)).end;
+    const Reach reach = {ends.data(), block.range.first};
+    if (!head.sums.sum_scores(q, block.range.first, block.dots, block.magnitudes, reach))
+      return false;
     RowBiases<float> biases(problem_);
     for (Index i = 0; i < rows; ++i) {
-      const auto reached = biases.of(first_row + i).subspan(block.range.first, block.width);
+      const Index end = reach.from(i, 0).of(1, block.width);
+      const auto reached = biases.of(first_row + i).subspan(block.range.first, end);
+      for (const MatrixView<float>& matrix : {block.dots, block.magnitudes})
+        std::fill(matrix.row(i) + end, matrix.row(i) + block.width, 0);
       const std::optional<RowErrors> errors = model_.weigh_if_ordinary(
           {reached, block.dots.row(i), block.magnitudes.row(i), scale_of(problem_)});
       if (!errors) return false;
-      block.add(i, *errors, [&](Index column) { return reached[column] != -infinity; });
+      block.add(i, *errors, end, [&](Index column) { return reached[column] != -infinity; });
     }
-    bound_rows(head, block);
+    bound_rows(head, block, reach);
     return true;
   }
 
@@ -237,7 +265,8 @@ class Bounds {
         errors = model_.weigh_if_ordinary(
             {reached, block.dots.row(i), block.magnitudes.row(i), scale_of(problem_)});
       if (errors)
-        block.add(i, *errors, [&](Index column) { return reached[column] != -infinity; });
+        block.add(i, *errors, block.width,
+                  [&](Index column) { return reached[column] != -infinity; });
       else
         weigh_row(head, block, i, biases, finite_query, keys);
       if (head.k_overflows || any_overflows(query, model_))
@@ -283,7 +312,7 @@ class Bounds {
         block.magnitudes.data[start + key.position] = key.weight;
         seen[key.position - block.range.first] = true;
       }
-      block.add(i, errors, [&](Index column) -> bool { return seen[column]; });
+      block.add(i, errors, block.width, [&](Index column) -> bool { return seen[column]; });
     }
     // A bias of -max stands for a mask. It may overflow into a NaN, but not into a wrong number.
     if (vanishing_keys || (!finite_query && conventions_.masked_nan != MaskedNan::all))
@@ -291,8 +320,9 @@ class Bounds {
     excuse_leaks(head, row, keys);
   }
 
+  // A block in float also passes on its reach.
   template <class T>
-  void bound_rows(const KeyHead& head, const Block<T>& block) {
+  void bound_rows(const KeyHead& head, const Block<T>& block, auto... reach) {
     const Index size = block.rows * depth_;
     Row y(size + spread_overhang);
     truth_.read(block.first_row * depth_, std::span(y).first(size));
@@ -300,12 +330,13 @@ class Bounds {
       return MatrixView<const T>{matrix, block.rows, block.width};
     };
     const auto [spread, mass] = head.sums.sum_values(
-        of_keys(block.dots.data), of_keys(block.magnitudes.data), block.range.first, y);
+        of_keys(block.dots.data), of_keys(block.magnitudes.data), block.range.first, y, reach...);
     std::vector<Index> counts(block.rows);
     for (const auto& [i, errors] : block.weighed) counts[i] = errors.keys;
-    const Row total = block.visible.empty() ? head.sums.sum_leading<T>(counts, block.range.first)
-                                            : head.sums.sum_magnitudes(
-                                                  of_keys(block.visible.data()), block.range.first);
+    const Row total =
+        block.visible.empty()
+            ? head.sums.sum_leading<T>(counts, block.range.first)
+            : head.sums.sum_magnitudes(of_keys(block.visible.data()), block.range.first, reach...);
     for (const auto& [i, errors] : block.weighed) {
       const Index first = i * depth_;
       bound_row(head, block.first_row + i, errors,

@@ -85,20 +85,26 @@ std::vector<double> raised(std::span<const T> sums, Index terms) {
   return mapped<double>(sums, [factor = upward<T>(terms)](T sum) { return sum * factor; });
 }
 
+// An odd number of cache lines between rows spreads a column over the cache's sets.
+Index stride_for(Index keys) { return (divide_up(keys, 16) | 1) * 16; }
+
 }  // namespace
 
 HeadSums::HeadSums(std::vector<double> k, std::vector<double> v, Index depth, double floor,
                    bool may_narrow)
-    : depth_(depth),
-      // An odd number of cache lines between rows spreads a column over the cache's sets.
-      k_stride_((divide_up(std::ssize(k) / depth, 16) | 1) * 16),
-      floor_(floor) {
-  if (may_narrow && std::max(std::ssize(k) / depth, depth) <= most_narrow_keys)
-    if (auto narrow_k = narrowed(k), narrow_v = narrowed(v); narrow_k && narrow_v) {
-      narrow_ = arranged(std::move(*narrow_k), std::move(*narrow_v));
-      return;
-    }
-  wide_ = arranged(std::move(k), std::move(v));
+    : depth_(depth), k_stride_(stride_for(std::ssize(k) / depth)), floor_(floor) {
+  if (may_narrow)
+    *this = HeadSums(mapped<float>(k), mapped<float>(v), depth, floor);
+  else
+    wide_ = arranged(std::move(k), std::move(v));
+}
+
+HeadSums::HeadSums(std::vector<float> k, std::vector<float> v, Index depth, double floor)
+    : depth_(depth), k_stride_(stride_for(std::ssize(k) / depth)), floor_(floor) {
+  if (std::max(std::ssize(k) / depth, depth) <= most_narrow_keys && all_fit(k) && all_fit(v))
+    narrow_ = arranged(std::move(k), std::move(v));
+  else
+    wide_ = arranged(mapped<double>(k), mapped<double>(v));
 }
 
 template <class T>
@@ -134,24 +140,24 @@ const HeadSums::Operands<T>& HeadSums::operands() const {
 
 template <class T>
 void HeadSums::multiply_keys(std::span<const T> q, Index first_key, MatrixView<T> dots,
-                             MatrixView<T> magnitudes) const {
+                             MatrixView<T> magnitudes, Reach wanted) const {
   const auto keys = [&](const std::vector<T>& all) {
     return MatrixView<const T>{all.data() + first_key, depth_, dots.columns, k_stride_};
   };
-  multiply({q.data(), dots.rows, depth_}, keys(operands<T>().k), dots);
+  multiply({q.data(), dots.rows, depth_}, keys(operands<T>().k), dots, {.wanted_c = wanted});
   multiply({magnitudes_of(q, floor_).data(), dots.rows, depth_}, keys(operands<T>().k_magnitudes),
-           magnitudes);
+           magnitudes, {.wanted_c = wanted});
 }
 
 void HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView<double> dots,
                           MatrixView<double> magnitudes) const {
-  multiply_keys(q, first_key, dots, magnitudes);
+  multiply_keys(q, first_key, dots, magnitudes, {});
 }
 
 bool HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView<float> dots,
-                          MatrixView<float> magnitudes) const {
+                          MatrixView<float> magnitudes, Reach wanted) const {
   const std::optional<std::vector<float>> narrow_q = narrow_ ? narrowed(q) : std::nullopt;
-  if (narrow_q) multiply_keys<float>(*narrow_q, first_key, dots, magnitudes);
+  if (narrow_q) multiply_keys<float>(*narrow_q, first_key, dots, magnitudes, wanted);
   return narrow_q.has_value();
 }
 
@@ -168,7 +174,7 @@ HeadSums::Values HeadSums::sum_values(MatrixView<const double> influences,
 
 HeadSums::Values HeadSums::sum_values(MatrixView<const float> influences,
                                       MatrixView<const float> weights, Index first_key,
-                                      std::span<const double> y) const {
+                                      std::span<const double> y, Reach nonzero) const {
   const Index rows = weights.rows;
   const Index keys = weights.columns;
   const std::vector<float> narrow_y = mapped<float>(y, [](double value) {
@@ -177,8 +183,8 @@ HeadSums::Values HeadSums::sum_values(MatrixView<const float> influences,
   });
   std::vector<float> spread(rows * depth_);
   sum_spreads(influences, {operands<float>().v.data() + first_key * depth_, keys, depth_},
-              narrow_y.data(), spread.data());
-  Values sums = {raised<float>(spread, keys), sum_magnitudes(weights, first_key)};
+              narrow_y.data(), spread.data(), nonzero);
+  Values sums = {raised<float>(spread, keys), sum_magnitudes(weights, first_key, nonzero)};
   for (Index i = 0; i < rows; ++i) {
     // Each |v - y| may also be short by as much as y moved when it was rounded.
     const double influence = sum_of(std::span(influences.row(i), keys)) * upward<float>(keys);
@@ -189,11 +195,12 @@ HeadSums::Values HeadSums::sum_values(MatrixView<const float> influences,
 }
 
 template <class T>
-std::vector<double> HeadSums::sum_magnitudes(MatrixView<const T> weights, Index first_key) const {
+std::vector<double> HeadSums::sum_magnitudes(MatrixView<const T> weights, Index first_key,
+                                             Reach nonzero) const {
   std::vector<T> sums(weights.rows * depth_);
   multiply(weights,
            {operands<T>().v_magnitudes.data() + first_key * depth_, weights.columns, depth_},
-           {sums.data(), weights.rows, depth_});
+           {sums.data(), weights.rows, depth_}, {.nonzero_a = nonzero});
   return raised<T>(sums, weights.columns);
 }
 
@@ -213,8 +220,8 @@ std::vector<double> HeadSums::sum_leading(std::span<const Index> counts, Index f
   return raised<T>(totals, key);
 }
 
-template std::vector<double> HeadSums::sum_magnitudes(MatrixView<const float>, Index) const;
-template std::vector<double> HeadSums::sum_magnitudes(MatrixView<const double>, Index) const;
+template std::vector<double> HeadSums::sum_magnitudes(MatrixView<const float>, Index, Reach) const;
+template std::vector<double> HeadSums::sum_magnitudes(MatrixView<const double>, Index, Reach) const;
 template std::vector<double> HeadSums::sum_leading<float>(std::span<const Index>, Index) const;
 template std::vector<double> HeadSums::sum_leading<double>(std::span<const Index>, Index) const;
 

@@ -23,6 +23,8 @@ class HeadSums {
   // `floor`.
   HeadSums(std::vector<double> k, std::vector<double> v, Index depth, double floor,
            bool may_narrow);
+  // The same with `may_narrow`, which spares a copy.
+  HeadSums(std::vector<float> k, std::vector<float> v, Index depth, double floor);
 
   bool is_narrow() const { return narrow_.has_value(); }
 
@@ -36,7 +38,7 @@ class HeadSums {
                   MatrixView<double> magnitudes) const;
   // Rounded as `multiply` rounds. It returns false unless the head is narrow and q fits too.
   bool sum_scores(std::span<const double> q, Index first_key, MatrixView<float> dots,
-                  MatrixView<float> magnitudes) const;
+                  MatrixView<float> magnitudes, Reach wanted = {}) const;
 
   // By row and column, the sums over those keys of influence * |v - y| and of weight * |v|.
   // `y` has spread_overhang values to spare. From here on, a sum in float is raised to cover its
@@ -48,11 +50,12 @@ class HeadSums {
   Values sum_values(MatrixView<const double> influences, MatrixView<const double> weights,
                     Index first_key, std::span<const double> y) const;
   Values sum_values(MatrixView<const float> influences, MatrixView<const float> weights,
-                    Index first_key, std::span<const double> y) const;
+                    Index first_key, std::span<const double> y, Reach nonzero = {}) const;
 
   // By row and column, the sum of weight * |v|.
   template <class T>
-  std::vector<double> sum_magnitudes(MatrixView<const T> weights, Index first_key) const;
+  std::vector<double> sum_magnitudes(MatrixView<const T> weights, Index first_key,
+                                     Reach nonzero = {}) const;
   // The same with weights of 1 for that many leading keys: none, or no fewer than any row before.
   template <class T>
   std::vector<double> sum_leading(std::span<const Index> counts, Index first_key) const;
@@ -74,7 +77,7 @@ class HeadSums {
   Operands<T> arranged(std::vector<T> k, std::vector<T> v) const;
   template <class T>
   void multiply_keys(std::span<const T> q, Index first_key, MatrixView<T> dots,
-                     MatrixView<T> magnitudes) const;
+                     MatrixView<T> magnitudes, Reach wanted) const;
 
   Index depth_;
   Index k_stride_;

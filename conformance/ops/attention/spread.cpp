@@ -61,7 +61,8 @@ struct Spreads {
       for (Index j = 0; j < spreads.columns; ++j) spreads.row(i)[j] += tile[i][j];
   }
 
-  static void sum(MatrixView<const T> influences, MatrixView<const T> v, const T* y, T* spreads) {
+  static void sum(MatrixView<const T> influences, MatrixView<const T> v, const T* y, T* spreads,
+                  Reach nonzero) {
     const MatrixView<T> sums = {spreads, influences.rows, v.columns};
     std::fill_n(spreads, sums.rows * sums.columns, T{0});
     HWY_ALIGN T strip[strip_keys * tile_columns];
@@ -74,7 +75,9 @@ struct Spreads {
                       strip + key * tile_columns + j);
         for (Index row = 0; row < sums.rows; row += tile_rows) {
           const Index height = std::min(tile_rows, sums.rows - row);
-          add_tile(influences.block(row, first_key, height, keys), strip,
+          const Index reached = nonzero.from(row, first_key).of(height, keys);
+          if (reached == 0) continue;
+          add_tile(influences.block(row, first_key, height, reached), strip,
                    y + row * v.columns + column,
                    sums.block(row, column, height, std::min(tile_columns, v.columns - column)));
         }
@@ -85,12 +88,12 @@ struct Spreads {
 
 void spread_doubles(MatrixView<const double> influences, MatrixView<const double> v,
                     const double* y, double* spreads) {
-  Spreads<double>::sum(influences, v, y, spreads);
+  Spreads<double>::sum(influences, v, y, spreads, {});
 }
 
 void spread_floats(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
-                   float* spreads) {
-  Spreads<float>::sum(influences, v, y, spreads);
+                   float* spreads, Reach nonzero) {
+  Spreads<float>::sum(influences, v, y, spreads, nonzero);
 }
 
 }  // namespace lastbit::HWY_NAMESPACE
@@ -109,7 +112,12 @@ void sum_spreads(MatrixView<const double> influences, MatrixView<const double> v
 
 void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
                  float* spreads) {
-  HWY_DYNAMIC_DISPATCH(spread_floats)(influences, v, y, spreads);
+  sum_spreads(influences, v, y, spreads, {});
+}
+
+void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
+                 float* spreads, Reach nonzero) {
+  HWY_DYNAMIC_DISPATCH(spread_floats)(influences, v, y, spreads, nonzero);
 }
 
 }  // namespace lastbit

@@ -13,5 +13,8 @@ void sum_spreads(MatrixView<const double> influences, MatrixView<const double> v
                  double* spreads);
 void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
                  float* spreads);
+// The same, where the influences beyond that reach are zeros.
+void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
+                 float* spreads, Reach nonzero);
 
 }  // namespace lastbit

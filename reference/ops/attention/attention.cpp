@@ -6,6 +6,7 @@
 #include <cmath>
 #include <memory>
 
+#include "reference/core/memory.hpp"
 #include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/ops/attention/definition.hpp"
@@ -37,11 +38,13 @@ class HeadStorage {
     const Index depth = problem.depth();
     // An odd number of cache lines between rows spreads a column over the cache's sets.
     const Index key_stride = (divide_up(count + padding, 8) | 1) * 8;
-    keys_.resize(depth * key_stride);
-    values_.resize(count * depth + padding);
+    keys_ = uninitialised_array<double>(depth * key_stride);
+    for (Index d = 0; d < depth; ++d)
+      std::fill_n(&keys_[d * key_stride + count], key_stride - count, 0);
+    values_ = uninitialised_array<double>(count * depth + padding);
+    std::fill_n(&values_[count * depth], padding, 0);
     key_norms_.resize(count + padding);
-    decoded = {
-        {keys_.data(), depth, count, key_stride}, {values_.data(), count, depth}, key_norms_};
+    decoded = {{keys_.get(), depth, count, key_stride}, {values_.get(), count, depth}, key_norms_};
 
     constexpr Index together = 8;
     static_assert(together <= padding);
@@ -89,8 +92,8 @@ class HeadStorage {
     }
   }
 
-  std::vector<double> keys_;
-  std::vector<double> values_;
+  std::unique_ptr<double[]> keys_;
+  std::unique_ptr<double[]> values_;
   std::vector<double> key_norms_;
 };
 
@@ -145,10 +148,13 @@ class TileSolver {
     for (Index i = 1; i < rows_; ++i)
       span = {std::min(span.first, keys_of(i).first), std::max(span.end, keys_of(i).end)};
     const Index width = span.end - span.first;
+    std::vector<Index> ends(rows_);
+    for (Index i = 0; i < rows_; ++i) ends[i] = keys_of(i).end;
+    const Reach reach = {ends.data(), span.first};
     const auto storage = std::make_unique_for_overwrite<double[]>(rows_ * width);
     const MatrixView<double> weights{storage.get(), rows_, width};
     multiply({queries_.data(), rows_, depth_},
-             head_.decoded.keys.block(0, span.first, depth_, width), weights);
+             head_.decoded.keys.block(0, span.first, depth_, width), weights, {.wanted_c = reach});
 
     std::vector<Softmax> softmaxes(rows_);
     for (Index i = 0; i < rows_; ++i) {
@@ -162,7 +168,7 @@ class TileSolver {
 
     std::vector<double> sums(rows_ * depth_);
     multiply({weights.data, rows_, width}, head_.decoded.values.block(span.first, 0, width, depth_),
-             {sums.data(), rows_, depth_});
+             {sums.data(), rows_, depth_}, {.nonzero_a = reach});
     for (Index i = 0; i < rows_; ++i)
       if (!try_set(first_row_ + i, softmaxes[i], std::span(sums).subspan(i * depth_, depth_)))
         solve_precisely(i);
