@@ -59,14 +59,12 @@ void ErrorMap::mark(Index first, std::string_view levels) {
     const Index count = std::min({tile - column % tile, columns_ - column, std::ssize(levels)});
     char& cell = cells_[row / tile % tiles * tiles + column / tile % tiles];
     // Padded to a fixed length, the search takes a few vector instructions.
-    std::array<unsigned char, tile> padded = {};
+    std::array<char, tile> padded = {};
     if (count == tile)
       std::memcpy(padded.data(), levels.data(), tile);
     else
       std::memcpy(padded.data(), levels.data(), count);
-    unsigned char worst = cell;
-    for (const unsigned char level : padded) worst = std::max(worst, level);
-    cell = static_cast<char>(worst);
+    cell = std::max(cell, static_cast<char>(worst_of({padded.data(), tile})));
     levels.remove_prefix(count);
     column += count;
     if (column < columns_) continue;

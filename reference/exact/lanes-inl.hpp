@@ -32,8 +32,15 @@ HWY_INLINE Lanes all(double value) { return hn::Set(tag, value); }
 HWY_INLINE Lanes load(const double* from) { return hn::LoadU(tag, from); }
 HWY_INLINE void store(Lanes lanes, double* to) { hn::StoreU(lanes, tag, to); }
 HWY_INLINE Integers as_integers(Lanes lanes) { return hn::BitCast(integer_tag, lanes); }
-HWY_INLINE double sum_of(Lanes lanes) { return hn::GetLane(hn::SumOfLanes(tag, lanes)); }
-HWY_INLINE double max_of(Lanes lanes) { return hn::GetLane(hn::MaxOfLanes(tag, lanes)); }
+
+template <class Vector>
+HWY_INLINE double sum_of(Vector lanes) {
+  return hn::GetLane(hn::SumOfLanes(hn::DFromV<Vector>(), lanes));
+}
+template <class Vector>
+HWY_INLINE double max_of(Vector lanes) {
+  return hn::GetLane(hn::MaxOfLanes(hn::DFromV<Vector>(), lanes));
+}
 
 // For count <= lane_count. The usual, full copy has a constant size and so needs no call.
 template <class T>
@@ -44,19 +51,24 @@ HWY_INLINE void copy_some(const T* from, void* to, Index count) {
     std::memcpy(to, from, count * sizeof(T));
 }
 
-HWY_INLINE Lanes load_some(const double* from, Index count, double filler = 0) {
-  if (count >= lane_count) return load(from);
-  double lanes[lane_count];
-  store(all(filler), lanes);
-  copy_some(from, lanes, count);
-  return load(lanes);
+// These two serve floats as well.
+template <class T>
+HWY_INLINE auto load_some(const T* from, Index count, std::type_identity_t<T> filler = 0) {
+  constexpr hn::ScalableTag<T> own_tag;
+  T lanes[hn::MaxLanes(own_tag)];
+  if (count >= std::ssize(lanes)) return hn::LoadU(own_tag, from);
+  hn::StoreU(hn::Set(own_tag, filler), own_tag, lanes);
+  std::copy_n(from, count, lanes);
+  return hn::LoadU(own_tag, lanes);
 }
 
-HWY_INLINE void store_some(Lanes value, double* to, Index count) {
-  if (count >= lane_count) return store(value, to);
-  double lanes[lane_count];
-  store(value, lanes);
-  copy_some(lanes, to, count);
+template <class T>
+HWY_INLINE void store_some(hn::Vec<hn::ScalableTag<T>> value, T* to, Index count) {
+  constexpr hn::ScalableTag<T> own_tag;
+  T lanes[hn::MaxLanes(own_tag)];
+  if (count >= std::ssize(lanes)) return hn::StoreU(value, own_tag, to);
+  hn::StoreU(value, own_tag, lanes);
+  std::copy_n(lanes, count, to);
 }
 
 HWY_INLINE double lane_of(Lanes value, Index lane) {

@@ -33,22 +33,19 @@ class OrderKeys {
     }
     const std::byte* bytes = x_.bytes().data() + first_ * sizeof(Key);
     const Index step = stride_ * sizeof(Key);
+    const auto key_at = [bytes](Index byte) {
+      Key pattern;
+      std::memcpy(&pattern, bytes + byte, sizeof(Key));
+      return key_of(pattern);
+    };
     Index i = first;
     // A fixed number of neighbours become keys in vectors.
     for (std::array<Key, 32> keys; stride_ == 1 && i + std::ssize(keys) <= end;) {
-      for (Index j = 0; j < std::ssize(keys); ++j) {
-        Key pattern;
-        std::memcpy(&pattern, bytes + (i + j) * sizeof(Key), sizeof(Key));
-        keys[j] = key_of(pattern);
-      }
+      for (Index j = 0; j < std::ssize(keys); ++j) keys[j] = key_at((i + j) * sizeof(Key));
 #pragma GCC unroll 8
       for (const Key key : keys) use(i++, key);
     }
-    for (; i < end; ++i) {
-      Key pattern;
-      std::memcpy(&pattern, bytes + i * step, sizeof(Key));
-      use(i, key_of(pattern));
-    }
+    for (; i < end; ++i) use(i, key_at(i * step));
   }
 
   static double value_of(Key key) {

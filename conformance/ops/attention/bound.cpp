@@ -320,9 +320,8 @@ class Bounds {
     excuse_leaks(head, row, keys);
   }
 
-  // A block in float also passes on its reach.
   template <class T>
-  void bound_rows(const KeyHead& head, const Block<T>& block, auto... reach) {
+  void bound_rows(const KeyHead& head, const Block<T>& block, Reach reach = {}) {
     const Index size = block.rows * depth_;
     Row y(size + spread_overhang);
     truth_.read(block.first_row * depth_, std::span(y).first(size));
@@ -330,13 +329,13 @@ class Bounds {
       return MatrixView<const T>{matrix, block.rows, block.width};
     };
     const auto [spread, mass] = head.sums.sum_values(
-        of_keys(block.dots.data), of_keys(block.magnitudes.data), block.range.first, y, reach...);
+        of_keys(block.dots.data), of_keys(block.magnitudes.data), block.range.first, y, reach);
     std::vector<Index> counts(block.rows);
     for (const auto& [i, errors] : block.weighed) counts[i] = errors.keys;
     const Row total =
         block.visible.empty()
             ? head.sums.sum_leading<T>(counts, block.range.first)
-            : head.sums.sum_magnitudes(of_keys(block.visible.data()), block.range.first, reach...);
+            : head.sums.sum_magnitudes(of_keys(block.visible.data()), block.range.first, reach);
     for (const auto& [i, errors] : block.weighed) {
       const Index first = i * depth_;
       bound_row(head, block.first_row + i, errors,

@@ -163,13 +163,13 @@ bool HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView
 
 HeadSums::Values HeadSums::sum_values(MatrixView<const double> influences,
                                       MatrixView<const double> weights, Index first_key,
-                                      std::span<const double> y) const {
+                                      std::span<const double> y, Reach nonzero) const {
   const Index rows = weights.rows;
   const Index keys = weights.columns;
   std::vector<double> spread(rows * depth_);
   sum_spreads(influences, {wide().v.data() + first_key * depth_, keys, depth_}, y.data(),
-              spread.data());
-  return {std::move(spread), sum_magnitudes(weights, first_key)};
+              spread.data(), nonzero);
+  return {std::move(spread), sum_magnitudes(weights, first_key, nonzero)};
 }
 
 HeadSums::Values HeadSums::sum_values(MatrixView<const float> influences,

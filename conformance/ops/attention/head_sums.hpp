@@ -48,7 +48,7 @@ class HeadSums {
     std::vector<double> mass;
   };
   Values sum_values(MatrixView<const double> influences, MatrixView<const double> weights,
-                    Index first_key, std::span<const double> y) const;
+                    Index first_key, std::span<const double> y, Reach nonzero = {}) const;
   Values sum_values(MatrixView<const float> influences, MatrixView<const float> weights,
                     Index first_key, std::span<const double> y, Reach nonzero = {}) const;
 

@@ -14,10 +14,10 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include "reference/exact/lanes-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <class T>
 class RowWeigher {
@@ -50,24 +50,7 @@ class RowWeigher {
   };
 
   static HWY_INLINE Vector all(double value) { return hn::Set(tag, static_cast<T>(value)); }
-  static HWY_INLINE double sum_of(Vector x) { return hn::GetLane(hn::SumOfLanes(tag, x)); }
-  static HWY_INLINE double max_of(Vector x) { return hn::GetLane(hn::MaxOfLanes(tag, x)); }
   static HWY_INLINE double min_of(Vector x) { return -max_of(hn::Neg(x)); }
-
-  static HWY_INLINE Vector load(const T* from, Index count, T filler = 0) {
-    if (count >= lanes) return hn::LoadU(tag, from);
-    T some[lanes];
-    hn::StoreU(all(filler), tag, some);
-    std::copy_n(from, count, some);
-    return hn::LoadU(tag, some);
-  }
-
-  static HWY_INLINE void store(Vector x, T* to, Index count) {
-    if (count >= lanes) return hn::StoreU(x, tag, to);
-    T some[lanes];
-    hn::StoreU(x, tag, some);
-    std::copy_n(some, count, to);
-  }
 
   // Holds copies, which no store through a pointer can change.
   struct Reader {
@@ -79,9 +62,9 @@ class RowWeigher {
 
     HWY_INLINE Key operator()(Index i) const {
       const Index left = std::ssize(row.biases) - i;
-      const Vector bias = load(&row.biases[i], left, hidden);
-      const Vector score = scale * load(row.dots + i, left) + bias;
-      const Vector magnitude = load(row.magnitudes + i, left);
+      const Vector bias = load_some(&row.biases[i], left, hidden);
+      const Vector score = scale * load_some(row.dots + i, left) + bias;
+      const Vector magnitude = load_some(row.magnitudes + i, left);
       return {bias != all(hidden), score, magnitude,
               per_magnitude * magnitude + per_size * (hn::Abs(bias) + hn::Abs(score)) +
                   hn::IfThenZeroElse(bias == all(0), per_biased_score * hn::Abs(score))};
@@ -161,8 +144,8 @@ class RowWeigher {
       total_gap = hn::MulAdd(weight, gap, total_gap);
       least_loss = hn::Min(least_loss, hn::IfThenElse(key.visible, gap + error, all(-hidden)));
       largest = hn::Max(largest, hn::IfThenElseZero(weight > zero, arithmetic));
-      store(error, key_at.row.dots + i, size - i);
-      store(weight, key_at.row.magnitudes + i, size - i);
+      store_some(error, key_at.row.dots + i, size - i);
+      store_some(weight, key_at.row.magnitudes + i, size - i);
     }
     sums_.total = sum_of(total);
     sums_.mean_gap = sum_of(total_gap) / sums_.total;
@@ -178,13 +161,13 @@ class RowWeigher {
     Vector growth = all(0);
     Vector least = all(1);
     for (Index i = 0, size = size_; i < size; i += lanes) {
-      const Vector r = load(row.dots + i, size - i);
-      const Vector weight = load(row.magnitudes + i, size - i) * share;
+      const Vector r = load_some(row.dots + i, size - i);
+      const Vector weight = load_some(row.magnitudes + i, size - i) * share;
       const Vector grown = weight * r * (all(1) + r * (all(0.5) + r));
       growth = growth + grown;
       least = hn::Min(least, hn::IfThenElse(weight > all(0), grown, least));
-      store(grown * all(stretch), row.dots + i, size - i);
-      store(weight, row.magnitudes + i, size - i);
+      store_some(grown * all(stretch), row.dots + i, size - i);
+      store_some(weight, row.magnitudes + i, size - i);
     }
     sums_.growth = sum_of(growth) * slack_;
     return !narrow || min_of(least) >= HeadSums::least_narrow;

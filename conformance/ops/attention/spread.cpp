@@ -87,8 +87,8 @@ struct Spreads {
 };
 
 void spread_doubles(MatrixView<const double> influences, MatrixView<const double> v,
-                    const double* y, double* spreads) {
-  Spreads<double>::sum(influences, v, y, spreads, {});
+                    const double* y, double* spreads, Reach nonzero) {
+  Spreads<double>::sum(influences, v, y, spreads, nonzero);
 }
 
 void spread_floats(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
@@ -106,13 +106,8 @@ HWY_EXPORT(spread_doubles);
 HWY_EXPORT(spread_floats);
 
 void sum_spreads(MatrixView<const double> influences, MatrixView<const double> v, const double* y,
-                 double* spreads) {
-  HWY_DYNAMIC_DISPATCH(spread_doubles)(influences, v, y, spreads);
-}
-
-void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
-                 float* spreads) {
-  sum_spreads(influences, v, y, spreads, {});
+                 double* spreads, Reach nonzero) {
+  HWY_DYNAMIC_DISPATCH(spread_doubles)(influences, v, y, spreads, nonzero);
 }
 
 void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,

@@ -8,13 +8,11 @@ namespace lastbit {
 inline constexpr Index spread_overhang = 32;
 
 // spreads[i,c] = the sum over j of influences[i,j] * |v[j,c] - y[i,c]|. `y` and `spreads` are
-// contiguous, with a row for each of `influences` and a column for each of `v`.
+// contiguous, with a row for each of `influences` and a column for each of `v`. The influences
+// beyond `nonzero` must be zeros.
 void sum_spreads(MatrixView<const double> influences, MatrixView<const double> v, const double* y,
-                 double* spreads);
+                 double* spreads, Reach nonzero = {});
 void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
-                 float* spreads);
-// The same, where the influences beyond that reach are zeros.
-void sum_spreads(MatrixView<const float> influences, MatrixView<const float> v, const float* y,
-                 float* spreads, Reach nonzero);
+                 float* spreads, Reach nonzero = {});
 
 }  // namespace lastbit

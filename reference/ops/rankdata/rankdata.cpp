@@ -47,12 +47,13 @@ LASTBIT_VECTORISED std::pair<Slot, Slot> range_of(std::span<const Slot> keys) {
 
 // Keys that lie close together take two stable passes of a radix sort, which beats comparisons.
 template <class Entries>
-bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entries::Entry* sorted) {
+bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entries::Entry* sorted,
+                    std::uint64_t least_xor_most) {
   constexpr int bits = 11;
   constexpr std::uint64_t digits = 1 << bits;
   // A larger bin would leave the cache.
   if (keys.size() < 2 * digits || keys.size() > 1 << 18) return false;
-  if (const auto [least, most] = range_of(keys); (least ^ most) >> 2 * bits != 0) return false;
+  if (least_xor_most >> 2 * bits != 0) return false;
   std::array<std::array<std::uint32_t, digits>, 2> places = {};
 #pragma GCC unroll 4
   for (const auto key : keys) {
@@ -72,13 +73,14 @@ bool sort_by_digits(std::span<const typename Entries::Slot> keys, typename Entri
 
 // Ties are unpredictable, so no loop branches on them.
 template <class Entries>
-Index rank_by_sorting(std::span<typename Entries::Slot> slots, RankMethod method) {
+Index rank_by_sorting(std::span<typename Entries::Slot> slots, RankMethod method,
+                      std::uint64_t least_xor_most) {
   using Slot = typename Entries::Slot;
   const Index size = std::ssize(slots);
   // An entry at each end, which ties with no neighbour, spares the loops a test.
   const auto storage = uninitialised_array<typename Entries::Entry>(size + 2);
   auto* const sorted = storage.get() + 1;
-  if (!sort_by_digits<Entries>(slots, sorted)) {
+  if (!sort_by_digits<Entries>(slots, sorted, least_xor_most)) {
     for (Index i = 0; i < size; ++i) sorted[i] = Entries::make(slots[i], i);
     sort_ascending(std::span(sorted, size));
   }
@@ -140,7 +142,7 @@ Index rank_in_place(std::span<typename Entries::Slot> slots, RankMethod method) 
   const auto [least, most] = range_of<typename Entries::Slot>(slots);
   if (most - least < std::min<std::size_t>(4 * slots.size(), 1 << 20))
     return rank_by_counting(slots, method, least, most);
-  return rank_by_sorting<Entries>(slots, method);
+  return rank_by_sorting<Entries>(slots, method, least ^ most);
 }
 
 template <class Key, class Entries>

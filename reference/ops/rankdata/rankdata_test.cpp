@@ -117,8 +117,10 @@ TEST(Rankdata, CrowdedKeysMatchTheDefinition) {
         });
         for (int method = 0; method < 5; ++method) {
           const RankdataProblem problem = {x, static_cast<RankMethod>(method), NanPolicy::omit};
-          EXPECT_TRUE(rankdata(problem).rounded == rankdata_by_definition(problem).rounded)
-              << reach << " " << rank_method_names[method];
+          on_each_instruction_set([&] {
+            EXPECT_TRUE(rankdata(problem).rounded == rankdata_by_definition(problem).rounded)
+                << reach << " " << rank_method_names[method];
+          });
         }
       }
 }
