@@ -3,7 +3,7 @@
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/judge.hpp"
 #include "conformance/judge/pieces.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/run/check.hpp"
 #include "reference/ops/beta/beta.hpp"
 #include "reference/ops/quantile/quantile.hpp"

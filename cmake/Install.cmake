@@ -69,9 +69,12 @@ install(TARGETS lastbit_plugin lastbit_installed_conformance lastbit_matchers
   EXPORT lastbit COMPONENT Development)
 install(FILES device/api/lastbit/plugin.h conformance/testing/matchers.hpp
   DESTINATION include/lastbit COMPONENT Development)
-install(DIRECTORY reference conformance DESTINATION include/lastbit COMPONENT Development
-  FILES_MATCHING PATTERN *.hpp
-  REGEX "/(conformance/(testing|worker)|[a-z_]*(-inl|testing)\\.hpp)$" EXCLUDE)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cmake/headers.txt)
+file(STRINGS cmake/headers.txt headers REGEX "^[^#]")
+foreach(header IN LISTS headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION include/lastbit/${folder} COMPONENT Development)
+endforeach()
 install(EXPORT lastbit NAMESPACE lastbit:: FILE lastbit-targets.cmake DESTINATION ${package}
   COMPONENT Development)
 write_basic_package_version_file(lastbit-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -43,11 +43,8 @@ void add_run(const Report& report, std::uint64_t seed, Entries& entries) {
 std::string table_of_totals(const std::vector<AuditEntry>& entries) {
   std::map<std::string, std::array<std::array<int, 2 + flat_tolerance_names.size()>, 2>> totals;
   for (const AuditEntry& entry : entries) {
-    const std::string& op = entry.kernel.op;
-    for (const std::string& family : {op.starts_with("beta")  ? "beta"
-                                      : op.starts_with("fp8") ? "fp8_gemm"
-                                                              : op,
-                                      std::string("total")}) {
+    for (const std::string& family :
+         {std::string(operation_named(entry.kernel.op).family), std::string("total")}) {
       auto& counts = totals[family][entry.faulty ? 0 : 1];
       ++counts[0];
       counts[1] += entry.faulty == entry.judged_rightly() ? 1 : 0;
@@ -95,15 +92,12 @@ std::vector<AuditEntry> audit(const Backend& catalogue, const Audit& plan) {
   }
   run.on_outputs = [&](const Recipe& recipe, const Truth& truth, const Tensors& outputs,
                        const Result& result) {
-    // Suites with flat tolerances do not look at padding that a kernel leaves alone.
-    const auto padding = recipe.params.find("zero_padding");
-    if (!recipe.traits.ordinary ||
-        (padding != recipe.params.end() && padding->second == ParamValue(false)))
-      return;
+    if (!recipe.traits.ordinary) return;
+    const std::string first = first_output(recipe.op);
     auto& rejected = entries.at({recipe.op, result.subject.kernel}).rejected_flat;
     for (std::size_t i = 0; i < rejected.size(); ++i)
       rejected[i] =
-          rejected[i] || !within_flat_tolerance(i, outputs.at("y"), truth.at("y").rounded);
+          rejected[i] || !within_flat_tolerance(i, outputs.at(first), truth.at(first).rounded);
   };
   for (int turn = 0; turn < plan.seeds; ++turn) {
     run.trial.seed = plan.first_seed + turn;

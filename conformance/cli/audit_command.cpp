@@ -1,8 +1,8 @@
 #include "conformance/audit/audit.hpp"
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
+#include "conformance/io/installation.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/installation.hpp"
 #include "conformance/run/modules.hpp"
 
 namespace lastbit {

@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 
 #include "conformance/io/case_file.hpp"
-#include "conformance/io/json.hpp"
+#include "conformance/model/json.hpp"
 #include "conformance/testing/helpers.hpp"
 
 namespace lastbit::testing {

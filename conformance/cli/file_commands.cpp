@@ -4,7 +4,7 @@
 #include "conformance/judge/pieces.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
-#include "conformance/run/jobs.hpp"
+#include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {

@@ -4,10 +4,10 @@
 #include "conformance/cli/options.hpp"
 #include "conformance/cli/pace.hpp"
 #include "conformance/hunt/hunt.hpp"
-#include "conformance/io/json.hpp"
 #include "conformance/judge/explain.hpp"
+#include "conformance/model/json.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/jobs.hpp"
+#include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {

@@ -2,12 +2,30 @@
 
 #include "conformance/cli/commands.hpp"
 #include "conformance/io/json_fields.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/run/modules.hpp"
 
 namespace lastbit {
 namespace {
+
+Json tensors_of(const auto& specs) {
+  Json tensors = Json::array();
+  for (const auto& spec : specs)
+    tensors.push_back(
+        {{"name", spec.name}, {"axes", describe_axes(spec.axes)}, {"optional", spec.optional}});
+  return tensors;
+}
+
+Json signature_of(const Signature& signature) {
+  Json axes = Json::array();
+  for (const AxisSpec& axis : signature.axes)
+    axes.push_back(
+        {{"name", axis.name}, {"role", axis_role_names[static_cast<std::size_t>(axis.role)]}});
+  return {{"axes", axes},
+          {"inputs", tensors_of(signature.inputs)},
+          {"outputs", tensors_of(signature.outputs)}};
+}
 
 Json listing() {
   Json list = {{"format", 1}, {"formats", std::span(dtype_names).first(formats.size())}};
@@ -27,6 +45,7 @@ Json listing() {
                                   {"formats", JsonWriter::write(operation.formats)},
                                   {"inputs", operation.required_inputs},
                                   {"optional_inputs", operation.optional_inputs},
+                                  {"signature", signature_of(*operation.signature)},
                                   {"params", params}});
   }
   for (const Contract& contract : shipped_contracts())
@@ -40,6 +59,29 @@ std::string words(const Json& list) {
   return fmt::format("{}", fmt::join(list.get<std::vector<std::string>>(), " "));
 }
 
+void describe_operation(const Json& entry, std::vector<Cells>& rows) {
+  std::string name = entry["name"];
+  const auto add = [&](const char* what, const std::string& text) {
+    if (!text.empty()) rows.push_back({std::exchange(name, ""), what, text});
+  };
+  const auto tensors = [&](const char* key, bool optional) {
+    std::string text;
+    for (const Json& tensor : entry["signature"][key])
+      if (tensor["optional"] == optional)
+        text += tensor["name"].get<std::string>() + tensor["axes"].get<std::string>() + " ";
+    return text;
+  };
+  add("formats", words(entry["formats"]));
+  add("inputs", tensors("inputs", false));
+  add("optional inputs", tensors("inputs", true));
+  add("outputs", tensors("outputs", false));
+  add("optional outputs", tensors("outputs", true));
+  std::string params;
+  for (const auto& item : entry["params"].items())
+    params += fmt::format("{}={} ", item.key(), dump(item.value()["default"]));
+  add("parameters", params);
+}
+
 std::string text_of(const Json& list) {
   std::vector<Cells> backends = {{"back end", "state"}};
   for (const Json& entry : list["backends"]) {
@@ -49,14 +91,8 @@ std::string text_of(const Json& list) {
                            ? fmt::format("ready ({}): {}", text("execution"), text("device"))
                            : "cannot run here: " + text("reason")});
   }
-  std::vector<Cells> ops = {{"op", "formats", "inputs", "optional", "default parameters"}};
-  for (const Json& entry : list["operations"]) {
-    std::string params;
-    for (const auto& item : entry["params"].items())
-      params += fmt::format("{}={} ", item.key(), dump(item.value()["default"]));
-    ops.push_back({entry["name"].get<std::string>(), words(entry["formats"]),
-                   words(entry["inputs"]), words(entry["optional_inputs"]), params});
-  }
+  std::vector<Cells> ops = {{"op", "has", ""}};
+  for (const Json& entry : list["operations"]) describe_operation(entry, ops);
   std::vector<Cells> contracts = {{"contract", "description"}};
   for (const Json& entry : list["contracts"])
     contracts.push_back({entry["name"].get<std::string>(),

@@ -3,7 +3,7 @@
 #include "conformance/cli/command.hpp"
 #include "conformance/generate/suite.hpp"
 #include "conformance/io/case_file.hpp"
-#include "conformance/run/session.hpp"
+#include "conformance/trial/session.hpp"
 
 // Groups of options that several commands share.
 

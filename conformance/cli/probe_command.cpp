@@ -2,6 +2,7 @@
 
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/probe/explain.hpp"
 #include "conformance/probe/gemm_target.hpp"
 #include "conformance/report/summary.hpp"
@@ -35,19 +36,19 @@ std::size_t choose_kernel(const BackendInfo& backend, const std::vector<std::str
   std::size_t chosen = 0;
   for (std::size_t i = 0; i < backend.kernels.size(); ++i) {
     const KernelInfo& kernel = backend.kernels[i];
-    if (kernel.op != "fp8_gemm") continue;
+    if (operation_named(kernel.op).plain_product == nullptr) continue;
     known.push_back(kernel.name);
     if (!passes_filter(wanted, kernel.name) || (format && !passes_filter(kernel.formats, *format)))
       continue;
     matching.push_back(kernel.name);
     chosen = i;
   }
-  if (known.empty()) reject("{} has no fp8_gemm kernel", backend.name);
-  for (const std::string& name : wanted) position_of("fp8_gemm kernel", name, known);
+  if (known.empty()) reject("{} has no GEMM kernel", backend.name);
+  for (const std::string& name : wanted) position_of("GEMM kernel", name, known);
   if (matching.empty())
-    reject("no chosen fp8_gemm kernel of {} takes {}", backend.name, name_of(*format));
+    reject("no chosen GEMM kernel of {} takes {}", backend.name, name_of(*format));
   if (matching.size() > 1)
-    reject("{} has several fp8_gemm kernels; give --kernel one of: {}", backend.name,
+    reject("{} has several GEMM kernels; give --kernel one of: {}", backend.name,
            fmt::join(matching, ", "));
   return chosen;
 }

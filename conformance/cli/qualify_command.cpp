@@ -4,12 +4,12 @@
 #include "conformance/cli/log.hpp"
 #include "conformance/cli/options.hpp"
 #include "conformance/cli/release_options.hpp"
+#include "conformance/io/installation.hpp"
 #include "conformance/release/journal.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/installation.hpp"
-#include "conformance/run/jobs.hpp"
 #include "conformance/run/qualify.hpp"
+#include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {

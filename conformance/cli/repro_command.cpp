@@ -4,10 +4,10 @@
 #include "conformance/judge/explain.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/jobs.hpp"
-#include "conformance/run/trial.hpp"
 #include "conformance/shrink/export.hpp"
 #include "conformance/shrink/shrink.hpp"
+#include "conformance/trial/jobs.hpp"
+#include "conformance/trial/trial.hpp"
 
 namespace lastbit {
 namespace {

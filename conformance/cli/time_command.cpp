@@ -3,11 +3,11 @@
 
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
-#include "conformance/io/json.hpp"
+#include "conformance/model/json.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/jobs.hpp"
-#include "conformance/run/trial.hpp"
+#include "conformance/trial/jobs.hpp"
+#include "conformance/trial/trial.hpp"
 
 namespace lastbit {
 namespace {
@@ -34,14 +34,13 @@ struct Timing {
 
 // Enough work to fill a large GPU, and little enough for the references to judge in seconds.
 std::vector<Selection> default_selections() {
-  const auto of = [](const char* op, DType dtype, std::vector<std::string> shapes) {
-    return Selection{.ops = {op}, .dtypes = {dtype}, .shapes = std::move(shapes)};
-  };
-  const std::vector<std::string> gemms = {"16x4096x4096", "1024x2048x2048"};
-  const std::vector<std::string> slices = {"4194304", "4096x1024"};
-  return {of("fp8_gemm", DType::e4m3, gemms), of("fp8_gemm", DType::e4m3fnuz, gemms),
-          of("attention", DType::bf16, {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"}),
-          of("quantile", DType::f32, slices), of("rankdata", DType::f32, slices)};
+  std::vector<Selection> selections;
+  for (const Operation& operation : operations())
+    for (const DType dtype : operation.timed_formats)
+      selections.push_back({.ops = {std::string(operation.name)},
+                            .dtypes = {dtype},
+                            .shapes = operation.timed_shapes});
+  return selections;
 }
 
 // The cases of plain random values.

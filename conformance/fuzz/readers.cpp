@@ -2,7 +2,7 @@
 
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/numpy_file.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/release/compare.hpp"
 #include "conformance/release/journal.hpp"
 #include "conformance/release/merge.hpp"

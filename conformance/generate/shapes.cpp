@@ -18,68 +18,28 @@ constexpr std::size_t most_axes = 8;
 constexpr std::string_view model_folder = "data/shapes/";
 constexpr std::string_view model_extension = ".toml";
 
-// A model fixes the widths. These are the sizes that it leaves to the workload.
-constexpr Index tokens = 64;
-constexpr Index experts = 4;
-constexpr Index prefill_keys = 2048;
-constexpr Index decode_keys = 4096;
-
-// The keys are those of Hugging Face's config.json. Zero means that the model has no such part.
-struct Model {
-  Index hidden = 0;
-  Index intermediate = 0;
-  Index expert_intermediate = 0;
-  Index query_heads = 0;
-  Index key_heads = 0;
-  Index depth = 0;
-  Index window = 0;
-};
-
-Model model_named(const std::string& name) {
+ModelWidths model_named(const std::string& name) {
   position_of("shape", name, model_names());
   const std::string path = fmt::format("{}{}{}", model_folder, name, model_extension);
-  Model model;
+  ModelWidths model;
   TomlTable::parse(embedded_files().at(path), path, [&](TomlTable& table) {
     table.format(1);
-    table.read("hidden_size", model.hidden, 1, most_elements);
-    table.read("intermediate_size", model.intermediate, 1, most_elements);
-    table.read("moe_intermediate_size", model.expert_intermediate, 1, most_elements);
-    table.read("num_attention_heads", model.query_heads, 1, most_elements);
-    table.read("num_key_value_heads", model.key_heads, 1, most_elements);
-    table.read("head_dim", model.depth, 1, most_elements);
-    table.read("sliding_window", model.window, 1, most_elements);
+    table.read("hidden_size", model.hidden_size, 1, most_elements);
+    table.read("intermediate_size", model.intermediate_size, 1, most_elements);
+    table.read("moe_intermediate_size", model.moe_intermediate_size, 1, most_elements);
+    table.read("num_attention_heads", model.num_attention_heads, 1, most_elements);
+    table.read("num_key_value_heads", model.num_key_value_heads, 1, most_elements);
+    table.read("head_dim", model.head_dim, 1, most_elements);
+    table.read("sliding_window", model.sliding_window, 1, most_elements);
   });
   return model;
 }
 
-struct Layer {
-  std::string name;
-  Shape sizes;
-  Params params;
-};
-
-std::vector<Layer> layers_of(const Model& model, std::string_view op) {
+std::vector<Layer> layers_of(const ModelWidths& model, std::string_view op) {
+  const Operation& operation = operation_named(op);
   std::vector<Layer> layers;
-  const auto add = [&](const char* name, const Shape& sizes, const Params& params = {}) {
-    if (std::ranges::count(sizes, 0) == 0) layers.push_back({name, sizes, params});
-  };
-  if (op == "fp8_gemm") {
-    add("qkv", {tokens, (model.query_heads + 2 * model.key_heads) * model.depth, model.hidden});
-    add("out", {tokens, model.hidden, model.query_heads * model.depth});
-    add("up", {tokens, model.intermediate, model.hidden});
-    add("down", {tokens, model.hidden, model.intermediate});
-  } else if (op == "fp8_gemm_batched" || op == "fp8_gemm_grouped") {
-    add("expert_up", {experts, tokens, model.expert_intermediate, model.hidden});
-    add("expert_down", {experts, tokens, model.hidden, model.expert_intermediate});
-  } else if (op == "attention") {
-    const Shape prefill = {1,      model.query_heads, model.key_heads,
-                           tokens, prefill_keys,      model.depth};
-    Params causal = {{"causal", "bottom_right"}};
-    add("prefill", prefill, causal);
-    add("decode", {1, model.query_heads, model.key_heads, 1, decode_keys, model.depth}, causal);
-    causal["window"] = std::vector<Index>{model.window - 1, 0};
-    if (model.window > 0) add("sliding", prefill, causal);
-  }
+  if (operation.layers != nullptr) layers = operation.layers(model);
+  std::erase_if(layers, [](const Layer& layer) { return std::ranges::count(layer.sizes, 0) > 0; });
   return layers;
 }
 

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "conformance/generate/random.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit {
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/shrink/dimensions.hpp"
 
 namespace lastbit {
@@ -32,15 +32,15 @@ std::vector<const Entry*> worst_first(const std::map<Key, Entry>& entries) {
   return ranked;
 }
 
-// For beta and betaln, where each element is a try of its own. Each region of a and b keeps its own
+// For an operation on pairs, where each element is a try of its own. Each region keeps its own
 // worst pair, so that one early find does not crowd out the rest.
 class PairBreeder : public Breeder {
  public:
   void learn(const Case& problem, std::span<const double> severities, Index /*family*/) override {
     op_ = problem.op;
     dtype_ = first_format(problem);
-    const Tensor& a = problem.input("a");
-    const Tensor& b = problem.input("b");
+    const Tensor& a = problem.input(input_name(0));
+    const Tensor& b = problem.input(input_name(1));
     for (Index i = 0; i < std::ssize(severities); ++i) {
       if (severities[i] <= entry_level_) continue;
       const Pair pair = {a.at(i), b.at(i), severities[i]};
@@ -63,7 +63,8 @@ class PairBreeder : public Breeder {
       a.set(i, (changed & 1) != 0 ? nudged(parent.a, a.format(), random) : parent.a);
       b.set(i, (changed & 2) != 0 ? nudged(parent.b, b.format(), random) : parent.b);
     }
-    return Offspring{{"", op_, {}, {{"a", std::move(a)}, {"b", std::move(b)}}}, 0};
+    return Offspring{{"", op_, {}, {{input_name(0), std::move(a)}, {input_name(1), std::move(b)}}},
+                     0};
   }
 
   // A pair's error is mostly chance, so one visit to a region says little of its worst.
@@ -78,6 +79,10 @@ class PairBreeder : public Breeder {
     double b;
     double severity;
   };
+
+  std::string input_name(int which) const {
+    return std::string(operation_named(op_).required_inputs[which]);
+  }
 
   // The sign and the binade. Far from 1 a kernel treats many binades alike, so there they share a
   // region, or their chance records would fill every place.
@@ -112,12 +117,13 @@ class CaseBreeder : public Breeder {
     if (cases_.empty()) return std::nullopt;
     const Kept& parent = *worst_first(cases_)[favouring_first(std::ssize(cases_), random)];
     Case child = parent.problem;
-    std::vector<Tensor*> tensors;
+    std::vector<std::string> names;
     for (auto& [name, tensor] : child.inputs)
-      if (is_float(tensor.dtype()) && tensor.size() > 0) tensors.push_back(&tensor);
-    if (tensors.empty()) return std::nullopt;
-    Tensor& tensor = *random.pick(tensors);
-    const bool is_probability = child.op == "quantile" && &tensor == &child.inputs["q"];
+      if (is_float(tensor.dtype()) && tensor.size() > 0) names.push_back(name);
+    if (names.empty()) return std::nullopt;
+    const std::string name = random.pick(names);
+    Tensor& tensor = child.inputs[name];
+    const auto range = operation_named(child.op).signature->input(name)->range;
     const auto size_bits = static_cast<Index>(std::bit_width(std::uint64_t(tensor.size())));
     for (Index left = Index{1} << favouring_first(size_bits, random); left > 0; --left) {
       const Index flat = random.integer(0, tensor.size() - 1);
@@ -125,7 +131,7 @@ class CaseBreeder : public Breeder {
       const Index source = random.chance(0.25) ? random.integer(0, tensor.size() - 1) : flat;
       double value = tensor.at(source);
       if (source == flat || random.chance(0.5)) value = nudged(value, tensor.format(), random);
-      tensor.set(flat, is_probability ? std::clamp(value, 0.0, 1.0) : value);
+      tensor.set(flat, range ? std::clamp(value, (*range)[0], (*range)[1]) : value);
     }
     return Offspring{std::move(child), parent.family};
   }
@@ -142,8 +148,6 @@ class CaseBreeder : public Breeder {
   std::map<Index, Kept> cases_;
 };
 
-bool works_on_pairs(std::string_view op) { return op == "beta" || op == "betaln"; }
-
 }  // namespace
 
 std::unique_ptr<Breeder> breeder_for(std::string_view op) {
@@ -156,9 +160,7 @@ Case narrowed_to(const Case& problem, Index flat) {
   Case narrow = problem;
   for (std::size_t i = 0; i < dimensions_of(problem).size(); ++i) {
     const Dimension dimension = dimensions_of(narrow)[i];
-    // Attention's last axis is summed over too.
-    if (dimension.output_axis < 0 || (problem.op == "attention" && dimension.output_axis == 3))
-      continue;
+    if (dimension.output_axis < 0 || dimension.reduced) continue;
     const Index kept = index[dimension.output_axis];
     narrow = without(narrow, dimension, kept + 1, dimension.extent);
     if (kept > 0) narrow = without(narrow, dimensions_of(narrow)[i], 0, kept);

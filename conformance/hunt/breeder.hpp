@@ -12,7 +12,8 @@ namespace lastbit {
 class Breeder {
  public:
   virtual ~Breeder() = default;
-  // `severities` rates each element of y. Cases of one `family` come from one recipe.
+  // `severities` rates each element of the first output. Cases of one `family` come from one
+  // recipe.
   virtual void learn(const Case& problem, std::span<const double> severities, Index family) = 0;
 
   struct Offspring {
@@ -27,7 +28,7 @@ class Breeder {
 
 std::unique_ptr<Breeder> breeder_for(std::string_view op);
 
-// The part of the case that decides one element of y.
+// The part of the case that decides one element of the first output.
 Case narrowed_to(const Case& problem, Index flat);
 
 }  // namespace lastbit

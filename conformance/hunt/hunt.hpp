@@ -1,7 +1,7 @@
 #pragma once
 
 #include "conformance/generate/suite.hpp"
-#include "conformance/run/trial.hpp"
+#include "conformance/trial/trial.hpp"
 
 namespace lastbit {
 

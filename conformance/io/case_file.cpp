@@ -3,19 +3,13 @@
 #include <sstream>
 
 #include "conformance/io/numpy_file.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/model/params.hpp"
 
 namespace lastbit {
 namespace {
 
 // Not "format", which PyTorch's own dumps set.
 constexpr const char* format_key = "lastbit_format";
-
-bool is_list(const Path& path) {
-  std::error_code absent;
-  return path.extension() == ".npy" && path.string().find_first_of(",=") != std::string::npos &&
-         !std::filesystem::exists(path, absent);
-}
 
 Tensors read_list(const std::string& list) {
   Tensors tensors;
@@ -38,9 +32,15 @@ Tensors read_list(const std::string& list) {
 
 }  // namespace
 
+bool is_npy_list(const Path& path) {
+  std::error_code absent;
+  return path.extension() == ".npy" && path.string().find_first_of(",=") != std::string::npos &&
+         !std::filesystem::exists(path, absent);
+}
+
 TensorFile read_tensors(const Path& path, std::string_view lone_name) {
   TensorFile file;
-  if (is_list(path))
+  if (is_npy_list(path))
     file.tensors = read_list(path.string());
   else if (path.extension() == ".npy")
     file.tensors[std::string(lone_name)] = read_npy(path);
@@ -74,17 +74,6 @@ Case case_from(TensorFile file, const CaseOverrides& overrides) {
   problem.layout = enum_named<Layout>("layout", entry("layout", "contiguous"), layout_names);
   problem.inputs = std::move(file.tensors);
   return problem;
-}
-
-Case read_case(const Path& path, const CaseOverrides& overrides) {
-  TensorFile file = read_tensors(
-      path, overrides.op.empty() ? "x" : operation_named(overrides.op).required_inputs[0]);
-  return naming(path.string(), [&] {
-    Case problem = case_from(std::move(file), overrides);
-    problem.id = is_list(path) ? problem.op : path.stem().string();
-    complete(problem);
-    return problem;
-  });
 }
 
 void write_case(const Path& path, const Case& problem) {

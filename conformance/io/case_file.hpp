@@ -20,8 +20,11 @@ Case case_from(TensorFile file, const CaseOverrides& overrides = {});
 // Reads a safetensors or .npz file; a .npy file, as the tensor `lone_name`; or a list of .npy files
 // joined by commas. Each of those is FILE, which its stem names, NAME=FILE or NAME:FORMAT=FILE.
 TensorFile read_tensors(const Path& path, std::string_view lone_name);
+// Whether `path` is such a list.
+bool is_npy_list(const Path& path);
 
-// A complete, valid case, whose id is the file's name. Every InputError names the file.
+// A complete, valid case, whose id is the file's name. Every InputError names the file. It needs
+// the operations, so operation/read_case.cpp defines it.
 Case read_case(const Path& path, const CaseOverrides& overrides = {});
 void write_case(const Path& path, const Case& problem);
 

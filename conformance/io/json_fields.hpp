@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "conformance/io/files.hpp"
-#include "conformance/io/json.hpp"
 #include "conformance/model/backend_info.hpp"
+#include "conformance/model/json.hpp"
 #include "conformance/model/names.hpp"
 #include "conformance/model/result.hpp"
 

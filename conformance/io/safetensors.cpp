@@ -1,6 +1,6 @@
 #include "conformance/io/safetensors.hpp"
 
-#include "conformance/io/json.hpp"
+#include "conformance/model/json.hpp"
 #include "conformance/model/names.hpp"
 
 namespace lastbit {

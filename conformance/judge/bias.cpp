@@ -7,6 +7,8 @@
 #include <cmath>
 #include <set>
 
+#include "conformance/operation/operation.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -67,12 +69,13 @@ double excess(const BiasSample& sample, double p) {
   return (lean - sample.explained) / n - tolerated_lean - std::sqrt(2 * std::log(2 / p) / n);
 }
 
-Finding bias_finding(const BiasSample& sample, std::string_view scope) {
+Finding bias_finding(const Subject& subject, const BiasSample& sample, std::string_view scope) {
   const double mean = sample.lean_from_truth / static_cast<double>(sample.units);
   return {.kind = Kind::bias,
           .message = fmt::format(
-              "y leans {} zero by {:.2f} ulp on average, over {} independent {} values of {}; "
+              "{} leans {} zero by {:.2f} ulp on average, over {} independent {} values of {}; "
               "rounding to nearest gives 0 and truncation 0.5",
+              find_operation(subject.op) != nullptr ? first_output(subject.op) : "the output",
               mean < 0 ? "toward" : "away from", std::abs(mean), sample.units,
               name_of(sample.format), scope)};
 }
@@ -133,9 +136,9 @@ void decide_bias(std::span<Result> results) {
     Result& best = **std::ranges::max_element(
         members, {}, [&](const Result* result) { return excess(result->bias, p); });
     if (excess(best.bias, p) > 0)
-      best.add(bias_finding(best.bias, "this case"));
+      best.add(bias_finding(best.subject, best.bias, "this case"));
     else if (excess(total, p) > 0)
-      best.add(bias_finding(total, fmt::format("{} cases together", repeats.size())));
+      best.add(bias_finding(best.subject, total, fmt::format("{} cases together", repeats.size())));
   }
 }
 

@@ -3,8 +3,8 @@
 #include <span>
 #include <unordered_set>
 
-#include "conformance/judge/allowance.hpp"
 #include "conformance/model/result.hpp"
+#include "conformance/operation/allowance.hpp"
 
 namespace lastbit {
 

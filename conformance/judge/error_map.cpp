@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "conformance/operation/operation.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -34,13 +36,15 @@ unsigned char worst_of(std::string_view levels) {
 
 }  // namespace
 
+bool ErrorMap::maps_arguments(std::string_view op) { return works_on_pairs(op); }
+
 ErrorMap::ErrorMap(const Case* problem, const Shape& output)
     : rows_(output.size() < 2 ? 1 : output[output.size() - 2]),
       columns_(output.empty() ? 1 : output.back()) {
   if (problem == nullptr) return;
   if (maps_arguments(problem->op)) {
-    a_ = &problem->input("a");
-    b_ = &problem->input("b");
+    a_ = &problem->input(operation_named(problem->op).required_inputs[0]);
+    b_ = &problem->input(operation_named(problem->op).required_inputs[1]);
   }
   cells_.assign(a_ != nullptr ? ranges * ranges : tiles * tiles, empty);
 }

@@ -7,7 +7,7 @@ namespace lastbit {
 // Where a case's errors fall, as a square of characters, row by row: `empty`, the digit of the
 // worst element's bin in the histogram, or `wrong`. The greater character is the worse.
 //
-// For beta and betaln the rows are ranges of a, and the columns ranges of b. For other operations
+// For an operation on pairs, the rows and the columns are ranges of its two inputs. For any other
 // a cell is a tile of the output's last two axes, and the map wraps round.
 class ErrorMap {
  public:
@@ -22,7 +22,7 @@ class ErrorMap {
   // Maps nothing if `problem` is null.
   ErrorMap(const Case* problem, const Shape& output);
 
-  static bool maps_arguments(std::string_view op) { return op == "beta" || op == "betaln"; }
+  static bool maps_arguments(std::string_view op);
   void mark(Index flat, char level) { mark(flat, std::string_view(&level, 1)); }
   // One level for each element from `first` on.
   void mark(Index first, std::string_view levels);

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit {
 namespace {

@@ -25,6 +25,7 @@ std::optional<Case> without_subnormals(const Case& problem, const Contract& cont
 }  // namespace
 
 std::uint64_t poison_pattern(DType format) {
+  if (!is_float(format)) return 0x5A5A5A5A5A5A5A5A >> (64 - 8 * size_of(format));
   const Format& layout = format_of(format);
   const std::uint64_t payload =
       0x5A5A5A5A5A5A5A5A & ((std::uint64_t{1} << (layout.fraction_bits - 1)) - 1);
@@ -68,7 +69,8 @@ Result Expectation::rate(const Tensors& outputs, const Observations& seen,
 Result Expectation::walk(const Tensors& outputs, const Observations& seen,
                          std::vector<double>* severities) const {
   Tally tally(problem_, contract_, outputs, seen);
-  tally.add(*this, Region::all_of(reading_.truth->at("y").rounded.shape()), severities);
+  tally.add(*this, Region::all_of(reading_.truth->at(first_output(problem_.op)).rounded.shape()),
+            severities);
   return std::move(tally).finish();
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "conformance/contract/contract.hpp"
-#include "conformance/judge/allowance.hpp"
 #include "conformance/model/result.hpp"
+#include "conformance/operation/allowance.hpp"
 
 namespace lastbit {
 
@@ -13,7 +13,8 @@ struct Observations {
   std::vector<Finding> findings;
 };
 
-// The NaN that a runner fills an output with. No arithmetic gives its payload.
+// The NaN that a runner fills an output with. No arithmetic gives its payload. An integer output
+// gets a large value, which is only wrong where the truth is another.
 std::uint64_t poison_pattern(DType format);
 
 // A kernel whose first input is `input` may take smaller values of a `tensor` for zero.
@@ -29,9 +30,10 @@ class Expectation {
   // The bias test needs a whole run, so it is left to decide_bias().
   Result judge(const Tensors& outputs, const Observations& seen = {}) const;
 
-  // As judge(), and rates each element of y. One that is correctly rounded gets its error in ULP
-  // less a half; any other, the share of its bound that it uses, which is over 1 if it fails. A
-  // wrong NaN or infinity gets infinity, and an element with no error to measure gets -infinity.
+  // As judge(), and rates each element of the first output. One that is correctly rounded gets its
+  // error in ULP less a half; any other, the share of its bound that it uses, which is over 1 if it
+  // fails. A wrong NaN or infinity gets infinity, and an element with no error to measure gets
+  // -infinity.
   Result rate(const Tensors& outputs, const Observations& seen,
               std::vector<double>& severities) const;
 

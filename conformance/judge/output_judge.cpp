@@ -179,7 +179,9 @@ class Walk {
 
   void visit(Index flat) {
     const Rule rule = allowance_.rule_at(flat);
-    const bool unwritten = output_.poisoned && output_.got.bits(flat) == poison_;
+    const bool unwritten =
+        output_.poisoned && output_.got.bits(flat) == poison_ &&
+        (is_float(output_.got.dtype()) || output_.got.at(flat) != truth_.rounded.at(flat));
     if (rule == Rule::untouched && output_.poisoned && !unwritten)
       return fail(Kind::out_of_bounds, flat, 0);
     if (rule == Rule::untouched || rule == Rule::ignored) return;
@@ -198,13 +200,14 @@ class Walk {
   }
 
   double rounded(const TrueTensor& truth, Index flat) const {
-    if (truth.rounded.dtype() == format_.dtype) return truth.rounded.at(flat);
+    if (truth.rounded.dtype() == format_.dtype || !is_float(truth.rounded.dtype()))
+      return truth.rounded.at(flat);
     return format_.round(truth.value(flat));
   }
 
   double expected(Index flat) const {
     if (allowance_.rule_at(flat) != Rule::replaced) return rounded(truth_, flat);
-    const Interval& convention = allowance_.alternatives.at(flat).front();
+    const AcceptedRange& convention = allowance_.alternatives.at(flat).front();
     return format_.round(convention.low / 2 + convention.high / 2);
   }
 
@@ -216,7 +219,7 @@ class Walk {
                                   : std::copysign(format_.max, nearest);
   }
 
-  bool contains(const Interval& interval, double y) const {
+  bool contains(const AcceptedRange& interval, double y) const {
     if (std::isnan(interval.low) || std::isnan(y)) return std::isnan(interval.low) && std::isnan(y);
     const double low = round_as_declared(interval.low);
     const double high = round_as_declared(interval.high);
@@ -242,7 +245,7 @@ class Walk {
     const auto found = reading.allowance.alternatives.find(flat);
     const bool listed =
         found != reading.allowance.alternatives.end() &&
-        std::ranges::any_of(found->second, [&](const Interval& interval) {
+        std::ranges::any_of(found->second, [&](const AcceptedRange& interval) {
           return contains({interval.low - output_.flush_limit, interval.high + output_.flush_limit},
                           y);
         });
@@ -272,7 +275,7 @@ class Walk {
     Wide reach = Wide{allowance_.bound_at(flat)} + output_.flush_limit;
     const auto found = allowance_.alternatives.find(flat);
     if (reach == 0 || found == allowance_.alternatives.end()) return reach;
-    for (const Interval& interval : found->second)
+    for (const AcceptedRange& interval : found->second)
       reach = std::max(reach, y > t ? interval.high - t : t - interval.low);
     return reach;
   }
@@ -367,8 +370,9 @@ class Walk {
   const Allowance& allowance_;
   const Wide truth_energy_;
   const Wide rms_;
-  const std::uint64_t poison_ = poison_pattern(format_.dtype);
-  ErrorMap map_{output_.name == "y" ? output_.problem : nullptr, output_.got.shape()};
+  const std::uint64_t poison_ =
+      poison_pattern(is_float(output_.got.dtype()) ? format_.dtype : output_.got.dtype());
+  ErrorMap map_{output_.problem, output_.got.shape()};
 
   Statistics counts_;
   Index visited_ = 0;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "conformance/judge/allowance.hpp"
 #include "conformance/model/case.hpp"
 #include "conformance/model/result.hpp"
-#include "conformance/ops/region.hpp"
+#include "conformance/operation/allowance.hpp"
+#include "conformance/operation/region.hpp"
 
 namespace lastbit {
 

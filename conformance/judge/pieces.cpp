@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/axes.hpp"
 
 namespace lastbit {
 
@@ -33,13 +33,15 @@ Tensors rounded_truth(Pieces pieces) {
   Tensors outputs;
   for (const OutputSpec& spec : outputs_of(pieces.problem()))
     outputs[spec.name] = Tensor(spec.dtype, spec.shape);
+  const BoundAxes bound = bound_axes(pieces.problem());
   pieces.for_each([&](const Piece& piece) {
     for (const auto& [name, truth] : piece.truth) {
+      const Region region = region_of(bound, first_output(piece.problem.op), piece.region, name);
       if (!truth.undecided.empty())
         throw std::range_error(fmt::format(
             "{}{} is undecided at the precision limit", name,
-            to_string(piece.region.place(unravel(truth.undecided[0], truth.rounded.shape())))));
-      paste(truth.rounded, piece.region, outputs[name]);
+            to_string(region.place(unravel(truth.undecided[0], truth.rounded.shape())))));
+      paste(truth.rounded, region, outputs[name]);
     }
   });
   return outputs;

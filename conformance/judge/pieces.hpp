@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "conformance/model/case.hpp"
-#include "conformance/ops/region.hpp"
+#include "conformance/operation/region.hpp"
 
 namespace lastbit {
 

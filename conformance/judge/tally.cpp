@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "conformance/operation/axes.hpp"
 #include "reference/core/error.hpp"
 #include "reference/exact/parallel.hpp"
 
@@ -10,15 +11,18 @@ namespace lastbit {
 namespace {
 
 bool holds_output(const OutputSpec& spec, const Tensor& got) {
-  return is_float(got.dtype()) && got.format().holds(format_of(spec.dtype));
+  return is_float(got.dtype()) && is_float(spec.dtype) && got.format().holds(format_of(spec.dtype));
 }
+
+// Integers are compared by value, as f64, which is exact up to 2^53.
+bool is_by_value(const OutputSpec& spec) { return spec.by_value || !is_float(spec.dtype); }
 
 void require_fit(const OutputSpec& spec, const Tensor& got) {
   if (got.shape() != spec.shape)
     reject("tensor '{}' has shape {}, but the case gives it {}", spec.name, to_string(got.shape()),
            to_string(spec.shape));
-  if (!(spec.by_value && got.dtype() != DType::boolean) && !holds_output(spec, got) &&
-      got.dtype() != spec.narrowest)
+  if (!(is_by_value(spec) && got.dtype() != DType::boolean) && !holds_output(spec, got) &&
+      got.dtype() != spec.dtype && got.dtype() != spec.narrowest)
     reject("tensor '{}' is {}, but must be {} or wider", spec.name, name_of(got.dtype()),
            name_of(spec.narrowest.value_or(spec.dtype)));
 }
@@ -29,6 +33,7 @@ bool must_be_rounded(const OutputSpec& spec, const Tensor& got) {
 
 // The format in which a result is compared.
 const Format& judged_format(const OutputSpec& spec, const Allowance& allowance, const Tensor& got) {
+  if (!is_float(spec.dtype)) return format_of(DType::f64);
   const bool as_it_stands =
       !spec.by_value || (is_float(got.dtype()) && allowance.rounds_to_result_type);
   return as_it_stands ? got.format() : format_of(spec.dtype);
@@ -78,10 +83,13 @@ Tally::Tally(const Case& problem, const Contract& contract, const Tensors& outpu
 
 void Tally::add(const Expectation& expected, const Region& region,
                 std::vector<double>* severities) {
+  const BoundAxes bound = bound_axes(problem_);
+  const std::string first = first_output(problem_.op);
   for (Output& output : outputs_) {
     const OutputSpec& spec = output.spec;
+    const Region own = region_of(bound, first, region, spec.name);
     std::optional<Tensor> copy;
-    if (region.shape != outputs_.front().spec.shape) copy = cut(output.got, region);
+    if (own.shape != spec.shape) copy = cut(output.got, own);
     if (must_be_rounded(spec, output.got)) copy = (copy ? *copy : output.got).converted(spec.dtype);
     const Tensor& got = copy ? *copy : output.got;
 
@@ -96,12 +104,13 @@ void Tally::add(const Expectation& expected, const Region& region,
         .format = format,
         .reading = reading,
         .flushed = expected.flushed() ? std::optional(view(*expected.flushed())) : std::nullopt,
-        .flush_limit = flush_limit(contract_, first_format(problem_), format.dtype),
+        .flush_limit =
+            is_float(spec.dtype) ? flush_limit(contract_, first_format(problem_), format.dtype) : 0,
         .truncates = contract_.output_rounding == Rounding::toward_zero && !contract_.exact,
         .poisoned = seen_.outputs_were_poisoned,
-        .problem = &expected.problem(),
-        .severities = spec.name == "y" ? severities : nullptr,
-        .place = OutputJudge::Place{region, spec.shape}};
+        .problem = spec.name == first ? &expected.problem() : nullptr,
+        .severities = spec.name == first ? severities : nullptr,
+        .place = OutputJudge::Place{own, spec.shape}};
     // The sample takes one thread, so the others start on the walk.
     run_both(
         got.size(), [&] { output.information.add(judge.judge_into(result_)); },

@@ -3,7 +3,7 @@
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/judge.hpp"
 #include "conformance/judge/output_judge.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit {
 

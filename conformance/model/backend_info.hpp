@@ -7,6 +7,13 @@
 
 namespace lastbit {
 
+// Selects the checks of a back end's runtime, as an op does its cases.
+inline constexpr std::string_view runtime_op = "runtime";
+
+// In the order in which they run.
+inline constexpr std::array<std::string_view, 5> runtime_check_names = {
+    "zero_bytes", "out_of_memory", "alignment", "events", "failed_launch"};
+
 struct KernelInfo {
   std::string op;
   std::string name;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "conformance/io/json.hpp"
+#include "conformance/model/json.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {

@@ -1,7 +1,7 @@
 // Results of real tensor cores, judged as a user's would be.
 #include <gtest/gtest.h>
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/run/check.hpp"
 #include "device/runtime/matrix_unit/captures_testing.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit::probe {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 // The least M and N that kernels commonly take.
 constexpr Index batch = 16;
 
-// Its y[i,i] is the i-th dot product.
+// Element [i,i] of its output is the i-th dot product.
 Case diagonal_case(std::span<const Dot> dots, DType input, DType output) {
   const Index length = dots.front().length;
   Tensor a(input, {batch, length});
@@ -20,11 +20,11 @@ Case diagonal_case(std::span<const Dot> dots, DType input, DType output) {
       a.set(row * length + term.position, term.a);
       b.set(row * length + term.position, term.b);
     }
-  const Tensor ones(DType::f32, {batch}, std::vector<double>(batch, 1));
-  Case problem = {.id = "probe",
-                  .op = "fp8_gemm",
-                  .params = {{"out_dtype", std::string(name_of(output))}},
-                  .inputs = {{"a", a}, {"b", b}, {"a_scale", ones}, {"b_scale", ones}}};
+  const Operation& operation = *std::ranges::find_if(operations(), [&](const Operation& other) {
+    return other.plain_product != nullptr && passes_filter(other.formats, input);
+  });
+  Case problem = operation.plain_product(std::move(a), std::move(b), output);
+  problem.id = "probe";
   complete(problem);
   return problem;
 }
@@ -63,7 +63,7 @@ Target gemm_target(Session& session, std::size_t kernel, DType input) {
               const Execution execution = launch(session, kernel, problem);
               if (execution.status != Status::pass) throw declined(execution, dots[first].length);
               for (Index i = 0; i < count; ++i)
-                results.push_back(execution.outputs.at("y").at(i * batch + i));
+                results.push_back(execution.outputs.at(first_output(problem.op)).at(i * batch + i));
             }
             return results;
           }};

@@ -1,10 +1,10 @@
-// Runs the probe's dot products through a back end's fp8_gemm kernel.
+// Runs the probe's dot products through a back end's GEMM kernel.
 #pragma once
 
 #include <stdexcept>
 
 #include "conformance/probe/infer.hpp"
-#include "conformance/run/session.hpp"
+#include "conformance/trial/session.hpp"
 
 namespace lastbit::probe {
 

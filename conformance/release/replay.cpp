@@ -2,11 +2,11 @@
 
 #include <set>
 
+#include "conformance/generate/suite.hpp"
 #include "conformance/io/case_file.hpp"
+#include "conformance/io/installation.hpp"
 #include "conformance/judge/bias.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/installation.hpp"
-#include "conformance/run/qualify.hpp"
 
 namespace lastbit {
 namespace {

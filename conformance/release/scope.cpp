@@ -1,10 +1,6 @@
 #include "conformance/release/scope.hpp"
 
-#include <fnmatch.h>
-
 #include <set>
-
-#include "conformance/run/qualify.hpp"
 
 namespace lastbit {
 namespace {
@@ -30,25 +26,6 @@ bool ran_every_runtime_check(const Report& report, const BackendInfo& backend) {
 }
 
 }  // namespace
-
-bool matches(const std::vector<std::string>& patterns, const std::string& name) {
-  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
-           return pattern == name || fnmatch(pattern.c_str(), name.c_str(), FNM_CASEFOLD) == 0;
-         });
-}
-
-bool matches(const Scope& scope, const Configuration& configuration) {
-  return matches(scope.backends, configuration.backend) &&
-         matches(scope.architectures, configuration.architecture) &&
-         matches(scope.toolkits, configuration.toolkit);
-}
-
-bool matches(const Scope& scope, const Result& result) {
-  const Subject& subject = result.subject;
-  return matches(scope.ops, subject.op) && matches(scope.kernels, subject.kernel) &&
-         matches(scope.dtypes, subject.dtype) && matches(scope.cases, result.case_id) &&
-         matches(scope, configuration_of(subject));
-}
 
 void read_scope(TomlTable& table, Scope& scope, std::string& tier) {
   for (const auto& [key, patterns] : scope_keys) table.read(key, scope.*patterns);

@@ -6,11 +6,6 @@
 
 namespace lastbit {
 
-// Whether one of the shell patterns matches, in any letter case. An empty list matches everything.
-bool matches(const std::vector<std::string>& patterns, const std::string& name);
-bool matches(const Scope& scope, const Configuration& configuration);
-bool matches(const Scope& scope, const Result& result);
-
 // Reads the keys of a scope, and `tier`. Ops and formats are checked, and given our spelling.
 void read_scope(TomlTable& table, Scope& scope, std::string& tier);
 

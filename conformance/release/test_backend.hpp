@@ -1,7 +1,7 @@
 #pragma once
 
-#include "conformance/ops/operation.hpp"
-#include "conformance/run/session.hpp"
+#include "conformance/operation/operation.hpp"
+#include "conformance/trial/session.hpp"
 
 namespace lastbit {
 
@@ -16,8 +16,9 @@ inline Backend test_backend(const std::string& op, const Fault& fault,
     Execution run(const Launch& launch) override {
       const Truth truth = truth_of(launch.problem);
       Execution execution;
-      execution.outputs["y"] = truth.at("y").rounded;
-      if (spoil) spoil(launch.problem, truth.at("y"), execution.outputs["y"]);
+      const std::string first = first_output(launch.problem.op);
+      execution.outputs[first] = truth.at(first).rounded;
+      if (spoil) spoil(launch.problem, truth.at(first), execution.outputs[first]);
       return execution;
     }
     Fault spoil;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "conformance/io/json.hpp"
+#include "conformance/model/json.hpp"
 
 namespace lastbit {
 

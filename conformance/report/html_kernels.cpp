@@ -47,9 +47,9 @@ std::string error_map(const SummaryRow& row) {
   if (row.error_map.size() != side * side) return "";
   std::string markup = fmt::format(
       R"(<figure><figcaption>Worst bin {}; &#10007; is wrong</figcaption><table class="map"><tr><th>)",
-      arguments
-          ? "by range of a (down) and b (across)"
-          : fmt::format("by row and column of y, modulo {}", ErrorMap::tile * ErrorMap::tiles));
+      arguments ? "by range of the first input (down) and the second (across)"
+                : fmt::format("by row and column of the output, modulo {}",
+                              ErrorMap::tile * ErrorMap::tiles));
   for (std::size_t column = 0; column < side; ++column)
     markup += "<th>" + edge_name(arguments, column);
   for (std::size_t cell = 0; cell < side * side; ++cell) {

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "conformance/release/scope.hpp"
 #include "conformance/report/html.hpp"
 
 namespace lastbit::html {

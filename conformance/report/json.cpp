@@ -1,6 +1,7 @@
 #include <set>
 
 #include "conformance/io/json_fields.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/report/summary.hpp"
 
 namespace lastbit {
@@ -188,7 +189,8 @@ Json findings_of(const Report& report) {
     for (const Finding& finding : result.findings) {
       Json entry = {
           {"output", nullptr}, {"index", nullptr}, {"got", nullptr}, {"expected", nullptr}};
-      if (finding.kind == Kind::bias) entry["output"] = "y";
+      if (finding.kind == Kind::bias && find_operation(result.subject.op) != nullptr)
+        entry["output"] = first_output(result.subject.op);
       if (finding.element) entry.update(JsonWriter::write(*finding.element));
       entry.update(JsonWriter::write(result.subject));
       entry.update({{"case", result.case_id},

@@ -84,6 +84,11 @@ inline constexpr std::array<std::pair<std::string_view, std::vector<std::string>
                    {"dtype", &Scope::dtypes},
                    {"case", &Scope::cases}}};
 
+// Whether one of the shell patterns matches, in any letter case. An empty list matches everything.
+bool matches(const std::vector<std::string>& patterns, const std::string& name);
+bool matches(const Scope& scope, const Configuration& configuration);
+bool matches(const Scope& scope, const Result& result);
+
 enum class WaiverState : std::uint8_t {
   untested,  // covers no failure here, but not all of its scope ran
   applied,

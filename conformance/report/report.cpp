@@ -6,7 +6,7 @@
 
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/embedded.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/panel.hpp"
-#include "conformance/ops/operation.hpp"
-#include "conformance/run/jobs.hpp"
+#include "conformance/operation/operation.hpp"
+#include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {
@@ -31,7 +31,7 @@ FilesByStem tensor_files_in(const Path& folder, bool with_npy) {
 }
 
 Result judge_file(const Case& problem, const Path& result_file, const Contract& contract) {
-  const Tensors outputs = read_tensors(result_file, "y").tensors;
+  const Tensors outputs = read_tensors(result_file, first_output(problem.op)).tensors;
   return naming(result_file.string(), [&] { return judge_external(problem, contract, outputs); });
 }
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "conformance/io/installation.hpp"
 #include "conformance/model/names.hpp"
-#include "conformance/run/installation.hpp"
 #include "conformance/run/worker_session.hpp"
 
 namespace lastbit {

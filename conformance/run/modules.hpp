@@ -1,7 +1,7 @@
 #pragma once
 
 #include "conformance/io/files.hpp"
-#include "conformance/run/session.hpp"
+#include "conformance/trial/session.hpp"
 
 namespace lastbit {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "conformance/io/safetensors.hpp"
-#include "conformance/run/session.hpp"
+#include "conformance/trial/session.hpp"
 
 // What the runner and its worker process say to each other. Both come from one build.
 

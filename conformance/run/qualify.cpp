@@ -8,8 +8,8 @@
 #include "conformance/release/merge.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
-#include "conformance/run/jobs.hpp"
 #include "conformance/shrink/shrink.hpp"
+#include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {

@@ -2,12 +2,9 @@
 
 #include "conformance/generate/suite.hpp"
 #include "conformance/report/report.hpp"
-#include "conformance/run/trial.hpp"
+#include "conformance/trial/trial.hpp"
 
 namespace lastbit {
-
-// Selects the checks of a back end's runtime, as an op does its cases.
-inline constexpr std::string_view runtime_op = "runtime";
 
 // Which failures are shrunk to small cases: none, one for each cause, or all.
 enum class Shrinking : std::uint8_t { none, causes, all };

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "conformance/io/case_file.hpp"
-#include "conformance/run/installation.hpp"
+#include "conformance/io/installation.hpp"
 
 namespace lastbit {
 namespace {

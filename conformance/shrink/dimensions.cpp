@@ -1,75 +1,37 @@
 #include "conformance/shrink/dimensions.hpp"
 
+#include "conformance/operation/axes.hpp"
+
 namespace lastbit {
 namespace {
 
-// Axes count from the end, as broadcasting does. Those that are absent or broadcast are left out.
-Dimension along(const Case& problem, const std::vector<Dimension::Axis>& axes, int output_axis,
-                const Names& counts = {}) {
-  Dimension dimension = {
-      problem.input(axes[0].tensor).extent(axes[0].axis), {}, output_axis, counts};
-  for (Dimension::Axis axis : axes) {
-    const Tensor* tensor = problem.optional_input(axis.tensor);
-    if (tensor == nullptr || tensor->rank() < -axis.axis ||
-        tensor->extent(axis.axis) != dimension.extent * axis.factor)
-      continue;
-    axis.axis += tensor->rank();
-    dimension.axes.push_back(axis);
+// The inputs' axes that are the bound axis at `position`.
+void gather(const Case& problem, const BoundAxes& bound, int position, Index factor,
+            Dimension& dimension) {
+  for (const auto& [name, tensor] : problem.inputs)
+    for (int axis = 0; axis < tensor.rank(); ++axis)
+      if (bound.tensors.at(name)[axis] == position) dimension.axes.push_back({name, axis, factor});
+}
+
+Dimension along(const Case& problem, const BoundAxes& bound, int position) {
+  const auto& [spec, extent] = bound.axes[position];
+  Dimension dimension = {.extent = extent, .reduced = spec->role == AxisRole::reduced};
+  // While several key heads are left, each goes with its query heads.
+  if (const int shared = bound.find(spec->multiple_of);
+      !spec->multiple_of.empty() && bound.axes[shared].extent > 1) {
+    dimension.extent = bound.axes[shared].extent;
+    gather(problem, bound, shared, 1, dimension);
+    gather(problem, bound, position, extent / dimension.extent, dimension);
+    return dimension;
   }
+  gather(problem, bound, position, 1, dimension);
+  const std::vector<int>& output = bound.tensors.at(first_output(problem.op));
+  if (const auto found = std::ranges::find(output, position);
+      found != output.end() && spec->role != AxisRole::sorted)
+    dimension.output_axis = static_cast<int>(found - output.begin());
+  for (const InputSpec& input : operation_named(problem.op).signature->inputs)
+    if (input.counts == spec->name) dimension.counts.push_back(input.name);
   return dimension;
-}
-
-std::vector<Dimension> of_gemm(const Case& problem) {
-  const int rank = problem.input("a").rank();
-  std::vector<Dimension> dimensions;
-  if (rank == 3)
-    dimensions.push_back(along(
-        problem,
-        {{"a", -3}, {"b", -3}, {"a_scale", -2}, {"b_scale", -2}, {"bias", -2}, {"rows", -1}}, 0));
-  dimensions.push_back(along(problem, {{"a", -2}, {"a_scale", -1}}, rank - 2, {"rows"}));
-  dimensions.push_back(along(problem, {{"b", -2}, {"b_scale", -1}, {"bias", -1}}, rank - 1));
-  dimensions.push_back(along(problem, {{"a", -1}, {"b", -1}}, -1));
-  return dimensions;
-}
-
-std::vector<Dimension> of_attention(const Case& problem) {
-  const Index key_heads = problem.input("k").extent(1);
-  const Index group = key_heads > 0 ? problem.input("q").extent(1) / key_heads : 1;
-  return {
-      along(problem,
-            {{"q", -4},
-             {"k", -4},
-             {"v", -4},
-             {"mask", -4},
-             {"bias", -4},
-             {"kv_start", -1},
-             {"kv_end", -1}},
-            0),
-      key_heads > 1
-          ? along(
-                problem,
-                {{"k", -3}, {"v", -3}, {"q", -3, group}, {"mask", -3, group}, {"bias", -3, group}},
-                -1)
-          : along(problem, {{"q", -3}, {"mask", -3}, {"bias", -3}}, 1),
-      along(problem, {{"q", -2}, {"mask", -2}, {"bias", -2}}, 2),
-      along(problem, {{"k", -2}, {"v", -2}, {"mask", -1}, {"bias", -1}}, -1,
-            {"kv_start", "kv_end"}),
-      along(problem, {{"q", -1}, {"k", -1}, {"v", -1}}, 3)};
-}
-
-std::vector<Dimension> of_slices(const Case& problem) {
-  const int rank = problem.input("x").rank();
-  const Index axis = problem.param<Index>("axis");
-  const Index sorted = axis < 0 ? axis + rank : axis;
-  const bool quantile = problem.inputs.contains("q");
-  std::vector<Dimension> dimensions;
-  if (quantile) dimensions.push_back(along(problem, {{"q", -1}}, 0));
-  for (int i = 0; i < rank; ++i)
-    dimensions.push_back(along(problem, {{"x", i - rank}},
-                               i == sorted              ? -1
-                               : quantile && i < sorted ? i + 1
-                                                        : i));
-  return dimensions;
 }
 
 Tensor cut(const Tensor& tensor, int axis, Index first, Index end) {
@@ -92,17 +54,12 @@ Tensor cut(const Tensor& tensor, int axis, Index first, Index end) {
 }  // namespace
 
 std::vector<Dimension> dimensions_of(const Case& problem) {
-  if (problem.op == "attention") return of_attention(problem);
-  if (problem.op.starts_with("fp8_gemm")) return of_gemm(problem);
-  if (problem.params.contains("axis")) return of_slices(problem);
-  // Any other operation is taken to work element by element.
-  const int rank = problem.inputs.begin()->second.rank();
+  const BoundAxes bound = bound_axes(problem);
+  const std::vector<AxisSpec>& specs = operation_named(problem.op).signature->axes;
   std::vector<Dimension> dimensions;
-  for (int i = 0; i < rank; ++i) {
-    std::vector<Dimension::Axis> axes;
-    for (const auto& [name, tensor] : problem.inputs) axes.push_back({name, i - rank});
-    dimensions.push_back(along(problem, axes, i));
-  }
+  for (int position = 0; position < std::ssize(bound.axes); ++position)
+    if (std::ranges::count(specs, bound.axes[position].spec->name, &AxisSpec::multiple_of) == 0)
+      dimensions.push_back(along(problem, bound, position));
   return dimensions;
 }
 

@@ -15,8 +15,9 @@ struct Dimension {
 
   Index extent = 0;
   std::vector<Axis> axes;
-  int output_axis = -1;  // -1 if it is summed or sorted over
+  int output_axis = -1;  // of the first output; -1 if that lacks it, or it is sorted over
   Names counts;          // inputs whose values count along it, such as `kv_end`
+  bool reduced = false;  // it is summed over, even if the output has it too
 };
 
 // As many for any case of the same operation and ranks.

@@ -8,7 +8,7 @@
 #include "conformance/io/embedded.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/judge/judge.hpp"
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/report/summary.hpp"
 
 namespace lastbit {

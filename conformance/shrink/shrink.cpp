@@ -4,9 +4,9 @@
 
 #include <bit>
 
-#include "conformance/ops/operation.hpp"
-#include "conformance/run/jobs.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/shrink/dimensions.hpp"
+#include "conformance/trial/jobs.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {

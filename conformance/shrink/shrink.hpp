@@ -1,6 +1,6 @@
 #pragma once
 
-#include "conformance/run/trial.hpp"
+#include "conformance/trial/trial.hpp"
 
 namespace lastbit {
 

@@ -44,8 +44,8 @@ class ConformanceMatcher {
       return false;
     }
   }
-  bool MatchAndExplain(const Tensor& y, ::testing::MatchResultListener* listener) const {
-    return MatchAndExplain(Tensors{{"y", y}}, listener);
+  bool MatchAndExplain(const Tensor& first, ::testing::MatchResultListener* listener) const {
+    return MatchAndExplain(Tensors{{first_output(problem_->op), first}}, listener);
   }
 
   void DescribeTo(std::ostream* out) const { *out << "is " << subject(); }
@@ -60,7 +60,7 @@ class ConformanceMatcher {
   Contract contract_;
 };
 
-// Matches the output y as a Tensor, or all outputs as Tensors. `contract` is a name or a file.
+// Matches the first output as a Tensor, or all outputs as Tensors. `contract` is a name or a file.
 inline ConformanceMatcher ConformsTo(Case problem, const std::string& contract = "default") {
   return {std::move(problem), load_contract(contract)};
 }

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/worker/placement.hpp"
 
 namespace lastbit {

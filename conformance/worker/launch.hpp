@@ -1,6 +1,6 @@
 #pragma once
 
-#include "conformance/run/session.hpp"
+#include "conformance/trial/session.hpp"
 #include "conformance/worker/module.hpp"
 
 namespace lastbit {

@@ -5,8 +5,8 @@
 #include <set>
 #include <sstream>
 
-#include "conformance/ops/operation.hpp"
-#include "conformance/run/installation.hpp"
+#include "conformance/io/installation.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit {
 namespace {

@@ -12,9 +12,9 @@
 #include "conformance/judge/pieces.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
-#include "conformance/run/jobs.hpp"
 #include "conformance/run/modules.hpp"
 #include "conformance/run/qualify.hpp"
+#include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {

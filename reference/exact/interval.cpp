@@ -11,9 +11,10 @@ void free_caches_with_thread() {
   thread_local const Caches caches;
 }
 
-Interval apply_increasing(int (*function)(mpfr_ptr, mpfr_srcptr, mpfr_rnd_t), const Interval& x) {
+BigInterval apply_increasing(int (*function)(mpfr_ptr, mpfr_srcptr, mpfr_rnd_t),
+                             const BigInterval& x) {
   free_caches_with_thread();
-  Interval result(x.bits());
+  BigInterval result(x.bits());
   function(result.low.get(), x.low.get(), MPFR_RNDD);
   function(result.high.get(), x.high.get(), MPFR_RNDU);
   return result;
@@ -41,27 +42,27 @@ BigFloat& BigFloat::operator=(BigFloat other) noexcept {
 
 BigFloat::~BigFloat() { mpfr_clear(value_); }
 
-Interval::Interval(const Rational& value, mpfr_prec_t bits) : Interval(bits) {
+BigInterval::BigInterval(const Rational& value, mpfr_prec_t bits) : BigInterval(bits) {
   mpfr_set_q(low.get(), value.gmp(), MPFR_RNDD);
   mpfr_set_q(high.get(), value.gmp(), MPFR_RNDU);
 }
 
-Interval operator+(const Interval& a, const Interval& b) {
-  Interval sum(a.bits());
+BigInterval operator+(const BigInterval& a, const BigInterval& b) {
+  BigInterval sum(a.bits());
   mpfr_add(sum.low.get(), a.low.get(), b.low.get(), MPFR_RNDD);
   mpfr_add(sum.high.get(), a.high.get(), b.high.get(), MPFR_RNDU);
   return sum;
 }
 
-Interval operator-(const Interval& a, const Interval& b) {
-  Interval difference(a.bits());
+BigInterval operator-(const BigInterval& a, const BigInterval& b) {
+  BigInterval difference(a.bits());
   mpfr_sub(difference.low.get(), a.low.get(), b.high.get(), MPFR_RNDD);
   mpfr_sub(difference.high.get(), a.high.get(), b.low.get(), MPFR_RNDU);
   return difference;
 }
 
-Interval operator*(const Interval& a, const Interval& factor) {
-  Interval product(a.bits());
+BigInterval operator*(const BigInterval& a, const BigInterval& factor) {
+  BigInterval product(a.bits());
   const BigFloat& for_low = a.low.sign() < 0 ? factor.high : factor.low;
   const BigFloat& for_high = a.high.sign() < 0 ? factor.low : factor.high;
   mpfr_mul(product.low.get(), a.low.get(), for_low.get(), MPFR_RNDD);
@@ -69,21 +70,21 @@ Interval operator*(const Interval& a, const Interval& factor) {
   return product;
 }
 
-Interval operator/(const Interval& a, const Interval& divisor) {
-  Interval reciprocal(a.bits());
+BigInterval operator/(const BigInterval& a, const BigInterval& divisor) {
+  BigInterval reciprocal(a.bits());
   mpfr_ui_div(reciprocal.low.get(), 1, divisor.high.get(), MPFR_RNDD);
   mpfr_ui_div(reciprocal.high.get(), 1, divisor.low.get(), MPFR_RNDU);
   return a * reciprocal;
 }
 
-Interval exp(const Interval& x) { return apply_increasing(mpfr_exp, x); }
-Interval log(const Interval& x) { return apply_increasing(mpfr_log, x); }
-Interval log1p(const Interval& x) { return apply_increasing(mpfr_log1p, x); }
-Interval sqrt(const Interval& x) { return apply_increasing(mpfr_sqrt, x); }
+BigInterval exp(const BigInterval& x) { return apply_increasing(mpfr_exp, x); }
+BigInterval log(const BigInterval& x) { return apply_increasing(mpfr_log, x); }
+BigInterval log1p(const BigInterval& x) { return apply_increasing(mpfr_log1p, x); }
+BigInterval sqrt(const BigInterval& x) { return apply_increasing(mpfr_sqrt, x); }
 
-Interval log_gamma(const BigFloat& x, mpfr_prec_t bits) {
+BigInterval log_gamma(const BigFloat& x, mpfr_prec_t bits) {
   free_caches_with_thread();
-  Interval result(bits);
+  BigInterval result(bits);
   int sign = 0;
   const bool inexact = mpfr_lgamma(result.low.get(), &sign, x.get(), MPFR_RNDD) != 0;
   result.high = result.low;

@@ -26,29 +26,34 @@ class BigFloat {
 
 // Holds a real number between two ends. Every operation rounds the ends outward, at the precision
 // of its first operand, so the result holds the exact result even past MPFR's exponent range.
-struct Interval {
+struct BigInterval {
   BigFloat low;
   BigFloat high;
 
-  explicit Interval(mpfr_prec_t bits) : low(bits), high(bits) {}
-  Interval(const Rational& value, mpfr_prec_t bits);
+  explicit BigInterval(mpfr_prec_t bits) : low(bits), high(bits) {}
+  BigInterval(const Rational& value, mpfr_prec_t bits);
 
   mpfr_prec_t bits() const { return mpfr_get_prec(low.get()); }
   // -1 or 1 if every member has that sign, and otherwise 0.
   int sign() const { return low.sign() > 0 ? 1 : high.sign() < 0 ? -1 : 0; }
 };
 
-Interval operator+(const Interval& a, const Interval& b);
-Interval operator-(const Interval& a, const Interval& b);
-// `factor` must not reach below 0, and `divisor` must stay above it.
-Interval operator*(const Interval& a, const Interval& factor);
-Interval operator/(const Interval& a, const Interval& divisor);
+// Its first name. The namespace keeps it apart from the judge's type that also had that name.
+inline namespace big_interval_name {
+using Interval = BigInterval;
+}
 
-Interval exp(const Interval& x);
-Interval log(const Interval& x);
-Interval log1p(const Interval& x);
-Interval sqrt(const Interval& x);
+BigInterval operator+(const BigInterval& a, const BigInterval& b);
+BigInterval operator-(const BigInterval& a, const BigInterval& b);
+// `factor` must not reach below 0, and `divisor` must stay above it.
+BigInterval operator*(const BigInterval& a, const BigInterval& factor);
+BigInterval operator/(const BigInterval& a, const BigInterval& divisor);
+
+BigInterval exp(const BigInterval& x);
+BigInterval log(const BigInterval& x);
+BigInterval log1p(const BigInterval& x);
+BigInterval sqrt(const BigInterval& x);
 // log|Gamma(x)|, away from the poles.
-Interval log_gamma(const BigFloat& x, mpfr_prec_t bits);
+BigInterval log_gamma(const BigFloat& x, mpfr_prec_t bits);
 
 }  // namespace lastbit

@@ -30,7 +30,7 @@ double anchor_of(double rounded, const Format& format) {
   return std::clamp(rounded, -format.max, format.max);
 }
 
-TrueValue describe(const Interval& enclosure, double rounded, const Format& format) {
+TrueValue describe(const BigInterval& enclosure, double rounded, const Format& format) {
   const double anchor = anchor_of(rounded, format);
   const auto offset_of = [&](const BigFloat& end, mpfr_rnd_t direction) {
     BigFloat offset(64);
@@ -43,7 +43,7 @@ TrueValue describe(const Interval& enclosure, double rounded, const Format& form
 }
 
 // Whether the enclosure is well within TrueTensor::max_radius, or too large for any offset.
-bool is_tight(const Interval& enclosure, const Format& format) {
+bool is_tight(const BigInterval& enclosure, const Format& format) {
   const BigFloat& inner = enclosure.sign() < 0 ? enclosure.high : enclosure.low;
   if (mpfr_number_p(inner.get()) == 0) return false;
   const long unit = unit_at(inner, format);
@@ -67,7 +67,7 @@ Rational boundary_between(double below, double above, const Format& format) {
 TrueValue round_exact(const Rational& value, const Format& format) {
   // The ends are equal or neighbours, and every boundary has fewer bits than they do. So none lies
   // strictly between them, and their mean rounds as the value does.
-  const Interval enclosure(value, first_precision);
+  const BigInterval enclosure(value, first_precision);
   BigFloat mean(first_precision + 2);
   mpfr_add(mean.get(), enclosure.low.get(), enclosure.high.get(), MPFR_RNDN);
   mpfr_div_2ui(mean.get(), mean.get(), 1, MPFR_RNDN);
@@ -77,7 +77,7 @@ TrueValue round_exact(const Rational& value, const Format& format) {
 std::optional<TrueValue> round_by_refining(const Format& format, const Enclose& enclose,
                                            const Compare& compare) {
   for (mpfr_prec_t bits = first_precision; bits <= precision_limit; bits *= 2) {
-    const Interval enclosure = enclose(bits);
+    const BigInterval enclosure = enclose(bits);
     if (!is_tight(enclosure, format)) continue;
     const double below = round_to_nearest(enclosure.low, format);
     const double above = round_to_nearest(enclosure.high, format);

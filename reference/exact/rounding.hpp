@@ -15,7 +15,7 @@ inline constexpr mpfr_prec_t precision_limit = 16384;
 TrueValue round_exact(const Rational& value, const Format& format);
 
 // Encloses one number, working at the given precision.
-using Enclose = std::function<Interval(mpfr_prec_t bits)>;
+using Enclose = std::function<BigInterval(mpfr_prec_t bits)>;
 // 1 if that number is certainly above `boundary`, -1 if certainly below, and otherwise 0.
 using Compare = std::function<int(const Rational& boundary, mpfr_prec_t bits)>;
 

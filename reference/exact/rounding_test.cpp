@@ -22,7 +22,7 @@ bool holds(const TrueValue& value, const Rational& exact, const Format& format) 
   return gap * gap.sign() <= value.radius;
 }
 
-bool holds(const Interval& enclosure, const Rational& exact) {
+bool holds(const BigInterval& enclosure, const Rational& exact) {
   return mpfr_cmp_q(enclosure.low.get(), exact.gmp()) <= 0 &&
          mpfr_cmp_q(enclosure.high.get(), exact.gmp()) >= 0;
 }
@@ -47,13 +47,13 @@ TEST(Rational, RoundsToIntegersAndSumsProductsExactly) {
   EXPECT_THROW(Rational{inf}, std::domain_error);
 }
 
-TEST(Interval, HoldsTheExactResult) {
+TEST(BigInterval, HoldsTheExactResult) {
   Random random(1);
   for (int round = 0; round < 500; ++round) {
     const Rational a = Rational(random.uniform(-9, 9)) / 7;
     const Rational b = Rational(random.uniform(0.1, 9)) / 3;
-    const Interval x(a, 24);
-    const Interval y(b, 24);
+    const BigInterval x(a, 24);
+    const BigInterval y(b, 24);
     EXPECT_TRUE(holds(x + y, a + b));
     EXPECT_TRUE(holds(x - y, a - b));
     EXPECT_TRUE(holds(x * y, a * b));
@@ -63,7 +63,7 @@ TEST(Interval, HoldsTheExactResult) {
     EXPECT_TRUE(holds(sqrt(y) * sqrt(y), b));
   }
   EXPECT_TRUE(holds(exp(log_gamma(BigFloat(53, 11), 24)), 3628800));
-  EXPECT_EQ(exp(Interval(-1e300, 64)).high.sign(), 1);
+  EXPECT_EQ(exp(BigInterval(-1e300, 64)).high.sign(), 1);
 }
 
 TEST(Rounding, FractionsAtAndBesideMidpoints) {
@@ -94,7 +94,7 @@ TEST(Rounding, RefiningStopsAtThePrecisionLimit) {
   mpfr_prec_t reached = 0;
   const Enclose tie = [&](mpfr_prec_t bits) {
     reached = bits;
-    return Interval(Rational(257) / 3, bits) * Interval(3, bits);
+    return BigInterval(Rational(257) / 3, bits) * BigInterval(3, bits);
   };
   TruthBuilder builder(DType::bf16, {3});
   builder.set(2, round_by_refining(format, tie));
@@ -110,7 +110,7 @@ TEST(Rounding, RefiningStopsAtThePrecisionLimit) {
 TEST(Rounding, ValuesFarOutsideTheRange) {
   const auto exp_of = [](double x) {
     return *round_by_refining(format_of(DType::f16),
-                              [x](mpfr_prec_t bits) { return exp(Interval(x, bits)); });
+                              [x](mpfr_prec_t bits) { return exp(BigInterval(x, bits)); });
   };
   TruthBuilder builder(DType::f16, {3});
   builder.set(0, exp_of(-1e300));

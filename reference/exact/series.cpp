@@ -20,8 +20,8 @@ std::vector<Rational> bernoulli_numbers(const std::vector<Rational>& factorials)
 }
 
 Series compute_series() {
-  const auto enclose = [](const Rational& value) { return Interval(value, bits); };
-  Interval pi(bits);
+  const auto enclose = [](const Rational& value) { return BigInterval(value, bits); };
+  BigInterval pi(bits);
   mpfr_const_pi(pi.low.get(), MPFR_RNDD);
   mpfr_const_pi(pi.high.get(), MPFR_RNDU);
   std::vector<Rational> factorials = {1};
@@ -31,7 +31,7 @@ Series compute_series() {
   Series all{.pi = constant_from(pi),
              .log_2 = constant_from(log(enclose(2))),
              .half_log_2_pi = constant_from(log(sqrt(pi + pi)))};
-  Interval odd_power_of_pi = pi;
+  BigInterval odd_power_of_pi = pi;
   for (int i = 0; i < terms; ++i) {
     const int odd = 2 * i + 1;
     all.exp.push_back(constant_from(enclose(1 / factorials[i])));
@@ -46,9 +46,9 @@ Series compute_series() {
 
 }  // namespace
 
-Constant constant_from(const Interval& enclosure) {
+Constant constant_from(const BigInterval& enclosure) {
   const double head = mpfr_get_d(enclosure.low.get(), MPFR_RNDN);
-  return {head, mpfr_get_d((enclosure - Interval(head, bits)).low.get(), MPFR_RNDN)};
+  return {head, mpfr_get_d((enclosure - BigInterval(head, bits)).low.get(), MPFR_RNDN)};
 }
 
 const Series& series() {

@@ -10,9 +10,9 @@ struct Constant {
   double tail;
 };
 
-struct Interval;
+struct BigInterval;
 // For an enclosure that is narrower than that.
-Constant constant_from(const Interval& enclosure);
+Constant constant_from(const BigInterval& enclosure);
 
 // The constants of the fast paths. MPFR computes them on first use, so none is typed in.
 struct Series {

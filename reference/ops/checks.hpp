@@ -7,6 +7,8 @@
 
 namespace lastbit {
 
+// For checks of your own. The operations here check their inputs through a Signature.
+//
 // Each throws an InputError that names the tensor and the cause.
 void require_float(std::string_view name, const Tensor& tensor);
 void require_dtype(std::string_view name, const Tensor& tensor, DType dtype);

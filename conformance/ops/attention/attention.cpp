@@ -7,17 +7,6 @@
 namespace lastbit {
 namespace {
 
-std::vector<OutputSpec> outputs(const Case& problem) {
-  const Shape shape = validate(attention_problem(problem));
-  const DType dtype = problem.input("q").dtype();
-  return {{"y", dtype, shape},
-          {.name = "lse",
-           .dtype = dtype == DType::f64 ? dtype : DType::f32,
-           .shape = Shape(shape.begin(), shape.end() - 1),
-           .optional = true,
-           .narrowest = DType::f32}};
-}
-
 Truth truth_from(const AttentionProblem& problem) {
   AttentionTruth both = attention(problem);
   Truth truth = only_y(std::move(both.y));
@@ -52,13 +41,6 @@ Variation vary(const Case& problem) {
             const Index row = output == "y" ? flat / depth : flat;
             return row % 2 == 0 && row / rows_per_batch % 2 == 0;
           }};
-}
-
-Case first_alone(const Case& problem) {
-  Case alone = problem;
-  for (auto& [name, tensor] : alone.inputs)
-    if (tensor.rank() == 4 || name.starts_with("kv_")) tensor = leading_part(tensor, 1);
-  return alone;
 }
 
 std::string explain(const Case& problem, std::string_view output, Index flat) {
@@ -97,27 +79,18 @@ std::string explain(const Case& problem, std::string_view output, Index flat) {
   return text;
 }
 
-// A query's position decides what it sees, so a head stays whole.
-Cutting cutting(const Case& problem) {
-  const AttentionProblem inputs = attention_problem(problem);
-  return {{1, inputs.query_heads() / std::max<Index>(inputs.key_heads(), 1), 0, 0}};
-}
-
-Tensors inputs_for(const Case& problem, const Region& region) {
-  const AttentionProblem whole = attention_problem(problem);
-  Region of_keys = region;
-  of_keys.first[1] = whole.key_head(region.first[1]);
-  of_keys.shape[1] = whole.key_head(region.first[1] + region.shape[1] - 1) - of_keys.first[1] + 1;
-  Tensors inputs;
-  for (const auto& [name, tensor] : problem.inputs) {
-    // A mask or a bias may lack leading axes.
-    const int missing = name.starts_with("kv_") ? 0 : 4 - tensor.rank();
-    std::vector<SharedAxis> axes;
-    for (int axis = missing; axis < std::min(2, tensor.rank() + missing); ++axis)
-      axes.push_back({axis - missing, axis});
-    inputs[name] = cut_along(tensor, name == "k" || name == "v" ? of_keys : region, axes);
-  }
-  return inputs;
+// A model fixes the widths, and leaves the lengths to the workload.
+std::vector<Layer> layers(const ModelWidths& model) {
+  const auto sizes = [&](Index queries, Index keys) {
+    return Shape{
+        1, model.num_attention_heads, model.num_key_value_heads, queries, keys, model.head_dim};
+  };
+  Params causal = {{"causal", "bottom_right"}};
+  std::vector<Layer> all = {{"prefill", sizes(64, 2048), causal},
+                            {"decode", sizes(1, 4096), causal}};
+  causal["window"] = std::vector<Index>{model.sliding_window - 1, 0};
+  if (model.sliding_window > 0) all.push_back({"sliding", sizes(64, 2048), causal});
+  return all;
 }
 
 }  // namespace
@@ -143,23 +116,23 @@ double scale_of(const AttentionProblem& problem) {
 }
 
 Operation attention_operation() {
-  return {.name = "attention",
-          .formats = wide_formats,
-          .required_inputs = {"q", "k", "v"},
-          .optional_inputs = {"mask", "bias", "kv_start", "kv_end"},
-          .params = {{"scale", ParamType::optional_number, Null{}},
-                     ParamSpec::choice("causal", causal_names),
-                     {"window", ParamType::optional_pair, Null{}}},
-          .outputs = outputs,
-          .truth = [](const Case& problem) { return truth_from(attention_problem(problem)); },
-          .conventional_truth = conventional_truth,
-          .allow = allow_attention,
-          .design = design_attention,
-          .vary = vary,
-          .first_alone = first_alone,
-          .explain = explain,
-          .cutting = cutting,
-          .inputs_for = inputs_for};
+  return derive(
+      {.name = "attention",
+       .formats = wide_formats,
+       .params = {{"scale", ParamType::optional_number, Null{}},
+                  ParamSpec::choice("causal", causal_names),
+                  {"window", ParamType::optional_pair, Null{}}},
+       .truth = [](const Case& problem) { return truth_from(attention_problem(problem)); },
+       .conventional_truth = conventional_truth,
+       .allow = allow_attention,
+       .design = design_attention,
+       .vary = vary,
+       .explain = explain,
+       .signature = &attention_signature(),
+       .check_params = [](const Case& problem) { validate(attention_problem(problem)); },
+       .layers = layers,
+       .timed_formats = {DType::bf16},
+       .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"}});
 }
 
 }  // namespace lastbit

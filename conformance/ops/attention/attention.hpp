@@ -1,6 +1,6 @@
 #pragma once
 
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 #include "reference/ops/attention/attention.hpp"
 
 namespace lastbit {

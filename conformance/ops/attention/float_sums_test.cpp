@@ -1,9 +1,9 @@
 // The bound of a large head, which is worked out in float, against the same in double.
 #include <gtest/gtest.h>
 
+#include "conformance/operation/operation.hpp"
 #include "conformance/ops/attention/head_sums.hpp"
 #include "conformance/ops/attention/spread.hpp"
-#include "conformance/ops/operation.hpp"
 #include "reference/ops/attention/row_biases.hpp"
 #include "reference/testing.hpp"
 

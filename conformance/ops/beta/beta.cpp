@@ -9,10 +9,6 @@ namespace {
 
 BetaProblem problem_of(const Case& problem) { return {problem.input("a"), problem.input("b")}; }
 
-std::vector<OutputSpec> outputs(const Case& problem) {
-  return {{"y", problem.input("a").dtype(), validate(problem_of(problem))}};
-}
-
 // A kernel that picks one branch for a whole warp shows when the other lanes change.
 Variation vary(const Case& problem) {
   Case changed = problem;
@@ -28,26 +24,16 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
                      problem.input("b").at(flat));
 }
 
-Cutting cutting(const Case& problem) { return {Shape(problem.input("a").rank(), 1)}; }
-
-Tensors inputs_for(const Case& problem, const Region& region) {
-  Tensors inputs;
-  for (const auto& [name, tensor] : problem.inputs) inputs[name] = cut(tensor, region);
-  return inputs;
-}
-
 Operation operation(std::string_view name, Truth (*truth)(const Case&)) {
-  return {.name = name,
-          .formats = wide_formats,
-          .required_inputs = {"a", "b"},
-          .outputs = outputs,
-          .truth = truth,
-          .allow = allow_beta,
-          .design = design_beta,
-          .vary = vary,
-          .explain = explain,
-          .cutting = cutting,
-          .inputs_for = inputs_for};
+  return derive({.name = name,
+                 .formats = wide_formats,
+                 .truth = truth,
+                 .allow = allow_beta,
+                 .design = design_beta,
+                 .vary = vary,
+                 .explain = explain,
+                 .signature = &beta_signature(),
+                 .family = "beta"});
 }
 
 }  // namespace

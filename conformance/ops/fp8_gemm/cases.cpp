@@ -125,6 +125,8 @@ class Designer {
   void add(std::string_view name, const Plan& plan, Traits traits = {}) {
     Params params = {{"out_dtype", std::string(name_of(out_))}};
     if (kind_ == GemmKind::grouped) params["zero_padding"] = zero_padding_;
+    // Suites with flat tolerances do not look at padding that a kernel leaves alone.
+    traits.ordinary = traits.ordinary && zero_padding_;
     traits.tier = std::max(traits.tier, least_tier_);
     suite_.add(
         name, params,

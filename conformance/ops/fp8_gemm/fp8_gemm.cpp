@@ -9,11 +9,6 @@ namespace {
 
 constexpr std::array<std::string_view, 3> out_dtypes = {"bf16", "f16", "f32"};
 
-std::vector<OutputSpec> outputs(const Case& problem) {
-  const GemmProblem gemm = gemm_problem(problem);
-  return {{"y", gemm.out_dtype, validate(gemm)}};
-}
-
 // Changes the odd rows of a, and the row counts of the odd groups.
 Variation vary(const Case& problem) {
   const GemmProblem gemm = gemm_problem(problem);
@@ -29,16 +24,6 @@ Variation vary(const Case& problem) {
   return {changed, [grouped, m = gemm.m(), n = gemm.n()](std::string_view, Index flat) {
             return flat / n % 2 == 0 && !(grouped && flat / n / m % 2 == 1);
           }};
-}
-
-Case first_alone(const Case& problem) {
-  const int group_axes = problem.input("a").rank() - 2;
-  Case alone = problem;
-  for (auto& [name, tensor] : alone.inputs) {
-    tensor = leading_part(tensor, group_axes + (name == "a" || name == "a_scale" ? 1 : 0));
-    if (name == "rows" && tensor.size() > 0) tensor.set(0, std::min(tensor.at(0), 1.0));
-  }
-  return alone;
 }
 
 std::string explain(const Case& problem, std::string_view, Index flat) {
@@ -68,25 +53,32 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
       gemm.column_bias(group, column));
 }
 
-Cutting cutting(const Case& problem) { return {Shape(problem.input("a").rank(), 1)}; }
+// A model fixes the widths. These are the sizes that it leaves to the workload.
+constexpr Index tokens = 64;
+constexpr Index experts = 4;
 
-Tensors inputs_for(const Case& problem, const Region& region) {
-  const int row_axis = problem.input("a").rank() - 2;
-  Tensors inputs;
-  for (const auto& [name, tensor] : problem.inputs) {
-    std::vector<SharedAxis> axes;
-    if (row_axis == 1) axes.push_back({0, 0});
-    if (name != "rows")
-      axes.push_back({row_axis, name == "a" || name == "a_scale" ? row_axis : row_axis + 1});
-    inputs[name] = cut_along(tensor, region, axes);
-  }
-  if (const auto counts = inputs.find("rows"); counts != inputs.end())
-    for (Index group = 0; group < counts->second.size(); ++group) {
-      const Index left = static_cast<Index>(counts->second.at(group)) - region.first[row_axis];
-      counts->second.set(group,
-                         static_cast<double>(std::clamp<Index>(left, 0, region.shape[row_axis])));
-    }
-  return inputs;
+std::vector<Layer> projections(const ModelWidths& model) {
+  const Index heads = model.num_attention_heads;
+  return {{"qkv",
+           {tokens, (heads + 2 * model.num_key_value_heads) * model.head_dim, model.hidden_size}},
+          {"out", {tokens, model.hidden_size, heads * model.head_dim}},
+          {"up", {tokens, model.intermediate_size, model.hidden_size}},
+          {"down", {tokens, model.hidden_size, model.intermediate_size}}};
+}
+
+std::vector<Layer> expert_projections(const ModelWidths& model) {
+  return {{"expert_up", {experts, tokens, model.moe_intermediate_size, model.hidden_size}},
+          {"expert_down", {experts, tokens, model.hidden_size, model.moe_intermediate_size}}};
+}
+
+Case plain_product(Tensor a, Tensor b, DType output) {
+  const auto ones = [](Index count) { return Tensor(DType::f32, {count}, Row(count, 1)); };
+  Case problem = {.op = std::string(gemm_names[0]),
+                  .params = {{"out_dtype", std::string(name_of(output))}},
+                  .inputs = {{"a_scale", ones(a.extent(0))}, {"b_scale", ones(b.extent(0))}}};
+  problem.inputs["a"] = std::move(a);
+  problem.inputs["b"] = std::move(b);
+  return problem;
 }
 
 }  // namespace
@@ -106,24 +98,24 @@ GemmProblem gemm_problem(const Case& problem) {
 Operation gemm_operation(GemmKind kind) {
   Operation operation = {
       .name = gemm_names[static_cast<std::size_t>(kind)],
-      .formats = {DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz},
-      .required_inputs = {"a", "b", "a_scale", "b_scale"},
-      .optional_inputs = {"bias"},
+      .formats = types::fp8(),
       .params = {ParamSpec::choice("out_dtype", out_dtypes)},
-      .outputs = outputs,
       .truth = [](const Case& problem) { return only_y(fp8_gemm(gemm_problem(problem))); },
       .allow = allow_gemm,
       .design = design_gemm,
       .vary = vary,
-      .first_alone = first_alone,
       .explain = explain,
-      .cutting = cutting,
-      .inputs_for = inputs_for};
-  if (kind == GemmKind::grouped) {
-    operation.required_inputs.emplace_back("rows");
+      .signature = &gemm_signature(kind),
+      .family = gemm_names[0],
+      .layers = kind == GemmKind::single ? projections : expert_projections};
+  if (kind == GemmKind::grouped)
     operation.params.push_back({"zero_padding", ParamType::flag, true});
+  if (kind == GemmKind::single) {
+    operation.timed_formats = {DType::e4m3, DType::e4m3fnuz};
+    operation.timed_shapes = {"16x4096x4096", "1024x2048x2048"};
+    operation.plain_product = plain_product;
   }
-  return operation;
+  return derive(operation);
 }
 
 }  // namespace lastbit

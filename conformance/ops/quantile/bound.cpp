@@ -20,7 +20,7 @@ Index quarter_of(double high, double low) {
 struct Accepted {
   double bound = 0;
   double lean = 0;
-  std::vector<Interval> alternatives;
+  std::vector<AcceptedRange> alternatives;
 };
 
 class SliceBound {
@@ -47,7 +47,7 @@ class SliceBound {
   }
 
   // The results for weights from `first` to `last` on the upper neighbour, both strictly inside.
-  Interval between(double lo, double hi, Wide first, Wide last) const {
+  AcceptedRange between(double lo, double hi, Wide first, Wide last) const {
     if (std::isinf(lo) || std::isinf(hi)) return {Wide{lo} + hi, Wide{lo} + hi};
     const double error = error_between(lo, hi);
     return {(1 - first) * lo + first * hi - error, (1 - last) * lo + last * hi + error};
@@ -132,7 +132,7 @@ class SliceBound {
       if (quarter == exact && !selects)
         accepted.lean = accepted.bound = error_between(x_[first], x_[second]);
       if (quarter != exact || replaces_truth())
-        accepted.alternatives.push_back(selects ? Interval{x_[second], x_[second]}
+        accepted.alternatives.push_back(selects ? AcceptedRange{x_[second], x_[second]}
                                                 : between(x_[first], x_[second], 0.5, 0.5));
     }
     if (least != most) accepted.lean = INFINITY;

@@ -11,10 +11,6 @@ Slices slices_of(const Case& problem) {
   return {problem.input("x").shape(), problem.param<Index>("axis")};
 }
 
-std::vector<OutputSpec> outputs(const Case& problem) {
-  return {{"y", problem.input("x").dtype(), validate(quantile_problem(problem))}};
-}
-
 Variation vary(const Case& problem) {
   return {with_other_slices(problem),
           [count = slices_of(problem).count()](std::string_view, Index flat) {
@@ -42,24 +38,6 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
   const Index end = std::min(first + 4, n);
   return text + fmt::format("the index is {}; sorted values {} to {} are {}\n", position, first,
                             end - 1, fmt::join(sorted.begin() + first, sorted.begin() + end, ", "));
-}
-
-// Each piece takes every q, so that no slice is sorted twice. An element's list of other accepted
-// values makes it several times as large as those of other operations.
-Cutting cutting(const Case& problem) {
-  Shape runs(problem.input("x").rank(), 1);
-  runs[0] = 0;
-  return {runs, Index{1} << 19};
-}
-
-Tensors inputs_for(const Case& problem, const Region& region) {
-  const int sorted = slices_of(problem).axis;
-  std::vector<SharedAxis> axes;
-  for (int axis = 0; axis < problem.input("x").rank(); ++axis)
-    if (axis != sorted) axes.push_back({axis, axis < sorted ? axis + 1 : axis});
-  Tensors inputs = {{"q", problem.input("q")}};
-  inputs["x"] = cut_along(problem.input("x"), region, axes);
-  return inputs;
 }
 
 }  // namespace
@@ -95,20 +73,22 @@ IndexLine index_line(QuantileMethod method, Index n) {
 }
 
 Operation quantile_operation() {
-  return {.name = "quantile",
-          .formats = wide_formats,
-          .required_inputs = {"x", "q"},
-          .params = {ParamSpec::choice("method", quantile_method_names),
-                     ParamSpec::choice("nan_policy", nan_policy_names),
-                     {"axis", ParamType::integer, Index{-1}}},
-          .outputs = outputs,
-          .truth = [](const Case& problem) { return only_y(quantile(quantile_problem(problem))); },
-          .allow = allow_quantile,
-          .design = design_quantile,
-          .vary = vary,
-          .explain = explain,
-          .cutting = cutting,
-          .inputs_for = inputs_for};
+  return derive(
+      {.name = "quantile",
+       .formats = wide_formats,
+       .params = {ParamSpec::choice("method", quantile_method_names),
+                  ParamSpec::choice("nan_policy", nan_policy_names),
+                  {"axis", ParamType::integer, Index{-1}}},
+       .truth = [](const Case& problem) { return only_y(quantile(quantile_problem(problem))); },
+       .allow = allow_quantile,
+       .design = design_quantile,
+       .vary = vary,
+       .explain = explain,
+       .signature = &quantile_signature(),
+       // An element's list of other accepted values makes it several times the usual size.
+       .most_piece_elements = Index{1} << 19,
+       .timed_formats = {DType::f32},
+       .timed_shapes = {"4194304", "4096x1024"}});
 }
 
 }  // namespace lastbit

@@ -17,11 +17,6 @@ Slices slices_of(const Case& problem) {
   return {problem.input("x").shape(), problem.param<Index>("axis")};
 }
 
-std::vector<OutputSpec> outputs(const Case& problem) {
-  return {
-      {.name = "y", .dtype = DType::f64, .shape = validate(problem_of(problem)), .by_value = true}};
-}
-
 // Ranks are counts, so no error is allowed.
 Allowances allow(const Case&, const Truth&, const Contract& contract) {
   return {{"y", {.rounds_to_result_type = contract.rankdata.rounded && !contract.exact}}};
@@ -54,18 +49,19 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
 }  // namespace
 
 Operation rankdata_operation() {
-  return {.name = "rankdata",
-          .formats = wide_formats,
-          .required_inputs = {"x"},
-          .params = {ParamSpec::choice("method", rank_method_names),
-                     ParamSpec::choice("nan_policy", nan_policy_names),
-                     {"axis", ParamType::integer, Index{-1}}},
-          .outputs = outputs,
-          .truth = [](const Case& problem) { return only_y(rankdata(problem_of(problem))); },
-          .allow = allow,
-          .design = design_rankdata,
-          .vary = vary,
-          .explain = explain};
+  return derive({.name = "rankdata",
+                 .formats = wide_formats,
+                 .params = {ParamSpec::choice("method", rank_method_names),
+                            ParamSpec::choice("nan_policy", nan_policy_names),
+                            {"axis", ParamType::integer, Index{-1}}},
+                 .truth = [](const Case& problem) { return only_y(rankdata(problem_of(problem))); },
+                 .allow = allow,
+                 .design = design_rankdata,
+                 .vary = vary,
+                 .explain = explain,
+                 .signature = &rankdata_signature(),
+                 .timed_formats = {DType::f32},
+                 .timed_shapes = {"4194304", "4096x1024"}});
 }
 
 }  // namespace lastbit

@@ -20,7 +20,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Constant scale_of(const AttentionProblem& problem) {
   if (problem.scale) return {*problem.scale, 0};
-  return constant_from(sqrt(Interval(Rational(1) / static_cast<double>(problem.depth()), 128)));
+  return constant_from(sqrt(BigInterval(Rational(1) / static_cast<double>(problem.depth()), 128)));
 }
 
 LASTBIT_VECTORISED void raise_to_magnitudes(std::span<double> largest, const double* values) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "reference/core/signature.hpp"
 #include "reference/core/true_tensor.hpp"
 
 namespace lastbit {
@@ -65,6 +66,7 @@ struct AttentionProblem {
   void key_biases(const QueryRow& row, std::span<double> out) const;
 };
 
+const Signature& attention_signature();
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const AttentionProblem& problem);
 

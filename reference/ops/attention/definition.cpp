@@ -70,11 +70,11 @@ int ExactRow::compare(const Score& a, const Score& b) const {
 }
 
 // a - b. Subtracting first keeps a small gap between huge scores accurate.
-Interval ExactRow::enclose_gap(const Score& a, const Score& b, mpfr_prec_t bits) const {
-  Interval plain(a.plain - b.plain, bits);
+BigInterval ExactRow::enclose_gap(const Score& a, const Score& b, mpfr_prec_t bits) const {
+  BigInterval plain(a.plain - b.plain, bits);
   if (a.over_root == b.over_root) return plain;
-  return plain + Interval(a.over_root - b.over_root, bits) /
-                     sqrt(Interval(static_cast<double>(problem_.depth()), bits));
+  return plain + BigInterval(a.over_root - b.over_root, bits) /
+                     sqrt(BigInterval(static_cast<double>(problem_.depth()), bits));
 }
 
 const std::vector<ExactRow::Group>& ExactRow::groups() {
@@ -87,10 +87,10 @@ const std::vector<ExactRow::Group>& ExactRow::groups() {
 }
 
 // exp(score - the score of group `base`), for that group and each below it.
-const std::vector<Interval>& ExactRow::weights(std::size_t base, mpfr_prec_t bits) {
-  std::vector<Interval>& cached = weights_[{base, bits}];
+const std::vector<BigInterval>& ExactRow::weights(std::size_t base, mpfr_prec_t bits) {
+  std::vector<BigInterval>& cached = weights_[{base, bits}];
   for (std::size_t g = base + cached.size(); g < groups().size(); ++g) {
-    Interval gap = enclose_gap(groups_[g].score, groups_[base].score, bits);
+    BigInterval gap = enclose_gap(groups_[g].score, groups_[base].score, bits);
     if (gap.high.sign() > 0) gap.high = BigFloat(bits);
     cached.push_back(exp(gap));
   }
@@ -98,29 +98,29 @@ const std::vector<Interval>& ExactRow::weights(std::size_t base, mpfr_prec_t bit
 }
 
 // The total weight of the keys, less the 1 of the first.
-const Interval& ExactRow::weight_beyond_first_key(mpfr_prec_t bits) {
+const BigInterval& ExactRow::weight_beyond_first_key(mpfr_prec_t bits) {
   const auto [entry, is_new] = weights_beyond_first_key_.try_emplace(bits, bits);
-  Interval& total = entry->second;
+  BigInterval& total = entry->second;
   if (!is_new) return total;
-  const std::vector<Interval>& group_weights = weights(0, bits);
+  const std::vector<BigInterval>& group_weights = weights(0, bits);
   for (std::size_t g = 0; g < groups_.size(); ++g) {
     const auto count = static_cast<double>(groups_[g].keys.size() - (g == 0 ? 1 : 0));
-    total = total + Interval(count, bits) * group_weights[g];
+    total = total + BigInterval(count, bits) * group_weights[g];
   }
   return total;
 }
 
 // The sum over keys of weight * (v - level), given each group's sum of v. With `rebase`, weights
 // are relative to the first group that contributes, so the sign survives however far down that is.
-Interval ExactRow::weighted_excess(const std::vector<Rational>& sums, const Rational& level,
-                                   bool rebase, mpfr_prec_t bits) {
-  Interval total(bits);
+BigInterval ExactRow::weighted_excess(const std::vector<Rational>& sums, const Rational& level,
+                                      bool rebase, mpfr_prec_t bits) {
+  BigInterval total(bits);
   std::size_t base = 0;
   for (std::size_t g = 0; g < groups_.size(); ++g) {
     const Rational excess = sums[g] - level * static_cast<double>(groups_[g].keys.size());
     if (excess.sign() == 0) continue;
     if (std::exchange(rebase, false)) base = g;
-    total = total + Interval(excess, bits) * weights(base, bits)[g - base];
+    total = total + BigInterval(excess, bits) * weights(base, bits)[g - base];
   }
   return total;
 }
@@ -145,8 +145,9 @@ std::optional<TrueValue> ExactRow::y(Index column, const Format& format) {
   if (alike == groups_.size()) return round_exact(top_mean, format);
 
   const auto enclose = [&](mpfr_prec_t bits) {
-    const Interval total_weight = Interval(1, bits) + weight_beyond_first_key(bits);
-    return Interval(top_mean, bits) + weighted_excess(sums, top_mean, false, bits) / total_weight;
+    const BigInterval total_weight = BigInterval(1, bits) + weight_beyond_first_key(bits);
+    return BigInterval(top_mean, bits) +
+           weighted_excess(sums, top_mean, false, bits) / total_weight;
   };
   return round_by_refining(format, enclose, [&](const Rational& boundary, mpfr_prec_t bits) {
     return weighted_excess(sums, boundary, true, bits).sign();

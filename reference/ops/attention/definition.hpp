@@ -51,12 +51,12 @@ class ExactRow {
   Index first_of(Index key) const { return first_key_ + key * problem_.depth(); }
   Score score_of(Index key) const;
   int compare(const Score& a, const Score& b) const;
-  Interval enclose_gap(const Score& a, const Score& b, mpfr_prec_t bits) const;
+  BigInterval enclose_gap(const Score& a, const Score& b, mpfr_prec_t bits) const;
   const std::vector<Group>& groups();
-  const std::vector<Interval>& weights(std::size_t base, mpfr_prec_t bits);
-  const Interval& weight_beyond_first_key(mpfr_prec_t bits);
-  Interval weighted_excess(const std::vector<Rational>& sums, const Rational& level, bool rebase,
-                           mpfr_prec_t bits);
+  const std::vector<BigInterval>& weights(std::size_t base, mpfr_prec_t bits);
+  const BigInterval& weight_beyond_first_key(mpfr_prec_t bits);
+  BigInterval weighted_excess(const std::vector<Rational>& sums, const Rational& level, bool rebase,
+                              mpfr_prec_t bits);
 
   const AttentionProblem& problem_;
   Index first_key_;  // where this head begins in k and v
@@ -65,8 +65,8 @@ class ExactRow {
   std::vector<Index> visible_;
   bool poisoned_ = false;
   std::vector<Group> groups_;  // by falling score
-  std::map<std::pair<std::size_t, mpfr_prec_t>, std::vector<Interval>> weights_;
-  std::map<mpfr_prec_t, Interval> weights_beyond_first_key_;
+  std::map<std::pair<std::size_t, mpfr_prec_t>, std::vector<BigInterval>> weights_;
+  std::map<mpfr_prec_t, BigInterval> weights_beyond_first_key_;
 };
 
 }  // namespace lastbit

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/core/error.hpp"
 #include "reference/ops/attention/attention.hpp"
-#include "reference/ops/checks.hpp"
 
 namespace lastbit {
 namespace {
@@ -24,54 +24,58 @@ struct BroadcastRow {
   }
 };
 
-void require_broadcast(std::string_view name, const Tensor& tensor, const Shape& scores) {
-  bool fits = tensor.rank() <= 4;
-  for (int axis = -1; fits && axis >= -tensor.rank(); --axis)
-    fits = tensor.extent(axis) == 1 || tensor.extent(axis) == scores[4 + axis];
-  if (!fits)
-    reject("tensor '{}' has shape {}, which does not broadcast to [B,Hq,Sq,Sk] = {}", name,
-           to_string(tensor.shape()), to_string(scores));
-}
-
-void validate_operands(const AttentionProblem& problem) {
-  const Tensor& q = problem.q;
-  const Tensor& k = problem.k;
-  if (!is_float(q.dtype()) || is_fp8(q.dtype()))
-    reject("tensor 'q' must be f64, f32, f16 or bf16, not {}", name_of(q.dtype()));
-  require_dtype("k", k, q.dtype());
-  require_dtype("v", problem.v, q.dtype());
-  require_rank("q", q, 4, "[B,Hq,Sq,D]");
-  require_rank("k", k, 4, "[B,Hkv,Sk,D]");
-  if (k.extent(0) != q.extent(0) || k.extent(3) != q.extent(3))
-    reject("tensors 'q' {} and 'k' {} disagree on {}", to_string(q.shape()), to_string(k.shape()),
-           k.extent(0) != q.extent(0) ? "B" : "D");
-  require_shape("v", problem.v, k.shape());
-  if (problem.depth() == 0)
-    reject("tensor 'q' has shape {}, but D must be at least 1", to_string(q.shape()));
-  if (problem.key_heads() == 0 ? problem.query_heads() != 0
-                               : problem.query_heads() % problem.key_heads() != 0)
-    reject("the {} heads of tensor 'k' do not divide the {} heads of tensor 'q'",
-           problem.key_heads(), problem.query_heads());
-}
-
 }  // namespace
 
+const Signature& attention_signature() {
+  using enum AxisRole;
+  constexpr std::string_view scores = "B Hq Sq Sk";
+  static const Signature signature = {
+      .axes = {{"B", batch},
+               {.name = "Hq", .role = independent, .multiple_of = "Hkv", .noun = "heads"},
+               {"Hkv", independent},
+               {"Sq", positional},
+               {"Sk", reduced},
+               {"D", reduced, 1}},
+      .inputs = {{"q", "B Hq Sq D", types::wide()},
+                 {.name = "k", .axes = "B Hkv Sk D", .type_of = "q"},
+                 {.name = "v", .axes = "B Hkv Sk D", .type_of = "q"},
+                 {.name = "mask",
+                  .axes = scores,
+                  .types = {DType::boolean},
+                  .optional = true,
+                  .broadcasts = true},
+                 {.name = "bias",
+                  .axes = scores,
+                  .types = types::floats(),
+                  .optional = true,
+                  .broadcasts = true},
+                 {.name = "kv_start",
+                  .axes = "B",
+                  .types = types::counts(),
+                  .optional = true,
+                  .counts = "Sk"},
+                 {.name = "kv_end",
+                  .axes = "B",
+                  .types = types::counts(),
+                  .optional = true,
+                  .counts = "Sk"}},
+      .outputs = {{"y", "B Hq Sq D", "q"},
+                  {.name = "lse",
+                   .axes = "B Hq Sq",
+                   .type = "q",
+                   .at_least = DType::f32,
+                   .optional = true}}};
+  return signature;
+}
+
 Shape validate(const AttentionProblem& problem) {
-  validate_operands(problem);
-  const Shape scores = {problem.batches(), problem.query_heads(), problem.queries(),
-                        problem.keys()};
-  if (problem.mask != nullptr) {
-    require_dtype("mask", *problem.mask, DType::boolean);
-    require_broadcast("mask", *problem.mask, scores);
-  }
-  if (problem.bias != nullptr) {
-    require_float("bias", *problem.bias);
-    require_broadcast("bias", *problem.bias, scores);
-  }
-  if (problem.kv_start != nullptr)
-    require_counts("kv_start", *problem.kv_start, problem.batches(), problem.keys());
-  if (problem.kv_end != nullptr)
-    require_counts("kv_end", *problem.kv_end, problem.batches(), problem.keys());
+  attention_signature().bind({{"q", &problem.q},
+                              {"k", &problem.k},
+                              {"v", &problem.v},
+                              {"mask", problem.mask},
+                              {"bias", problem.bias},
+                              {"kv_start", problem.kv_start},
+                              {"kv_end", problem.kv_end}});
   if (problem.scale && !std::isfinite(*problem.scale))
     reject("scale must be finite, not {}", *problem.scale);
   if (problem.window.left < -1 || problem.window.right < -1)

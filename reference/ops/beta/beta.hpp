@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reference/core/signature.hpp"
 #include "reference/core/true_tensor.hpp"
 
 namespace lastbit {
@@ -10,6 +11,8 @@ struct BetaProblem {
   const Tensor& b;
 };
 
+// Of beta and betaln.
+const Signature& beta_signature();
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const BetaProblem& problem);
 

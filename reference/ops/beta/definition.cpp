@@ -6,7 +6,6 @@
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/rounding.hpp"
 #include "reference/exact/truth_builder.hpp"
-#include "reference/ops/checks.hpp"
 
 namespace lastbit {
 namespace {
@@ -54,7 +53,7 @@ std::optional<Rational> rational_beta(double low, double high) {
   return std::nullopt;
 }
 
-Interval enclose_log_beta(double low, double high, BetaRule rule, mpfr_prec_t bits) {
+BigInterval enclose_log_beta(double low, double high, BetaRule rule, mpfr_prec_t bits) {
   BigFloat a(sum_bits, low);
   const BigFloat b(53, high);
   if (rule == BetaRule::integer_limit) {
@@ -68,7 +67,7 @@ Interval enclose_log_beta(double low, double high, BetaRule rule, mpfr_prec_t bi
   const auto term = [bits](const BigFloat& x) {
     return log_gamma(x, bits + std::max<mpfr_exp_t>(mpfr_get_exp(x.get()), 0));
   };
-  return Interval(bits + sum_bits / 2) + term(a) + term(b) - term(sum);
+  return BigInterval(bits + sum_bits / 2) + term(a) + term(b) - term(sum);
 }
 
 TrueTensor define_all(const BetaProblem& problem, BetaOutput output) {
@@ -81,13 +80,16 @@ TrueTensor define_all(const BetaProblem& problem, BetaOutput output) {
 
 }  // namespace
 
+const Signature& beta_signature() {
+  static const Signature signature = {
+      .axes = {{"n", AxisRole::independent}},
+      .inputs = {{"a", "*n", types::floats()}, {"b", "*n", types::floats()}},
+      .outputs = {{"y", "*n", "a"}}};
+  return signature;
+}
+
 Shape validate(const BetaProblem& problem) {
-  require_float("a", problem.a);
-  require_float("b", problem.b);
-  if (problem.a.shape() != problem.b.shape())
-    reject("tensors 'a' {} and 'b' {} must have the same shape", to_string(problem.a.shape()),
-           to_string(problem.b.shape()));
-  return problem.a.shape();
+  return beta_signature().bind({{"a", &problem.a}, {"b", &problem.b}}).shape_of("y");
 }
 
 BetaRule beta_rule(double a, double b) {
@@ -147,7 +149,7 @@ std::optional<TrueValue> define_beta(double a, double b, BetaOutput output, cons
   if (const std::optional<Rational> exact = rational_beta(low, high)) {
     if (output == BetaOutput::beta) return round_exact(*exact, format);
     return round_by_refining(
-        format, [&](mpfr_prec_t bits) { return log(Interval(*exact * exact->sign(), bits)); });
+        format, [&](mpfr_prec_t bits) { return log(BigInterval(*exact * exact->sign(), bits)); });
   }
   const auto log_beta = [&](mpfr_prec_t bits) { return enclose_log_beta(low, high, rule, bits); };
   if (output == BetaOutput::betaln) return round_by_refining(format, log_beta);

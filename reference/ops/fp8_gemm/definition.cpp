@@ -2,57 +2,50 @@
 
 #include <cmath>
 
+#include "reference/core/error.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/rounding.hpp"
 #include "reference/exact/truth_builder.hpp"
-#include "reference/ops/checks.hpp"
 
 namespace lastbit {
 
+const Signature& gemm_signature(GemmKind kind) {
+  using enum AxisRole;
+  static const auto signatures = [] {
+    const Signature batched = {
+        .axes = {{"B", batch}, {"M", batch}, {"N", independent}, {"K", reduced}},
+        .inputs = {{"a", "B M K", types::fp8()},
+                   {"b", "B N K", types::fp8()},
+                   {"a_scale", "B M|1", {DType::f32}},
+                   {"b_scale", "B N|1", {DType::f32}},
+                   {.name = "bias", .axes = "B N", .types = types::floats(), .optional = true}},
+        .outputs = {{"y", "B M N", "out_dtype"}}};
+    Signature single = batched;
+    single.axes.erase(single.axes.begin());
+    for (InputSpec& input : single.inputs) input.axes.remove_prefix(2);
+    single.outputs[0].axes.remove_prefix(2);
+    Signature grouped = batched;
+    grouped.inputs.push_back(
+        {.name = "rows", .axes = "B", .types = types::counts(), .counts = "M"});
+    return std::array{single, batched, grouped};
+  }();
+  return signatures[static_cast<std::size_t>(kind)];
+}
+
 Shape validate(const GemmProblem& problem) {
-  const bool single = problem.kind == GemmKind::single;
-  const auto require_operand = [&](std::string_view name, const Tensor& tensor, char rows) {
-    if (!is_fp8(tensor.dtype()))
-      reject("tensor '{}' must have an FP8 format, not {}", name, name_of(tensor.dtype()));
-    require_rank(name, tensor, single ? 2 : 3, fmt::format("[{}{},K]", single ? "" : "B,", rows));
-  };
-  require_operand("a", problem.a, 'M');
-  require_operand("b", problem.b, 'N');
-  if (problem.b.extent(-1) != problem.k() || (!single && problem.b.extent(0) != problem.groups()))
-    reject("tensors 'a' {} and 'b' {} disagree on {}", to_string(problem.a.shape()),
-           to_string(problem.b.shape()), problem.b.extent(-1) != problem.k() ? "K" : "B");
-
-  const auto for_each_group = [&](Shape shape) {
-    if (!single) shape.insert(shape.begin(), problem.groups());
-    return shape;
-  };
-  const auto require_scale = [&](std::string_view name, const Tensor& scale, Index length) {
-    require_dtype(name, scale, DType::f32);
-    if (scale.shape() != for_each_group({length}) && scale.shape() != for_each_group({1}))
-      reject("tensor '{}' must have shape {} or {}, not {}", name,
-             to_string(for_each_group({length})), to_string(for_each_group({1})),
-             to_string(scale.shape()));
-  };
-  require_scale("a_scale", problem.a_scale, problem.m());
-  require_scale("b_scale", problem.b_scale, problem.n());
-  if (problem.bias != nullptr) {
-    require_float("bias", *problem.bias);
-    require_shape("bias", *problem.bias, for_each_group({problem.n()}));
-  }
-
   if (problem.kind != GemmKind::grouped && problem.rows != nullptr)
     reject("tensor 'rows' belongs only to a grouped GEMM");
-  if (problem.kind == GemmKind::grouped) {
-    if (problem.rows == nullptr) reject("a grouped GEMM needs the tensor 'rows'");
-    require_counts("rows", *problem.rows, problem.groups(), problem.m());
-  }
   const DType out = problem.out_dtype;
   if (out != DType::bf16 && out != DType::f16 && out != DType::f32)
     reject("out_dtype must be bf16, f16 or f32, not {}", name_of(out));
-
-  Shape shape = for_each_group({problem.m(), problem.n()});
-  element_count(shape);
-  return shape;
+  return gemm_signature(problem.kind)
+      .bind({{"a", &problem.a},
+             {"b", &problem.b},
+             {"a_scale", &problem.a_scale},
+             {"b_scale", &problem.b_scale},
+             {"bias", problem.bias},
+             {"rows", problem.rows}})
+      .shape_of("y");
 }
 
 TrueValue GemmEpilogue::apply(const Rational& sum, const Format& format) const {

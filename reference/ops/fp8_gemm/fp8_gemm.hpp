@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reference/core/signature.hpp"
 #include "reference/core/true_tensor.hpp"
 
 namespace lastbit {
@@ -38,6 +39,7 @@ struct GemmProblem {
   }
 };
 
+const Signature& gemm_signature(GemmKind kind);
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const GemmProblem& problem);
 

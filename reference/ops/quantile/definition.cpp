@@ -5,7 +5,6 @@
 
 #include "reference/exact/rounding.hpp"
 #include "reference/exact/truth_builder.hpp"
-#include "reference/ops/checks.hpp"
 
 namespace lastbit {
 namespace {
@@ -21,19 +20,21 @@ Rational continuous_index(QuantileMethod method, double q, double count) {
 
 }  // namespace
 
+const Signature& quantile_signature() {
+  using enum AxisRole;
+  static const Signature signature = {
+      .axes = {{"Q", listed}, {"slices", independent}, {"n", sorted}},
+      .inputs = {{"x", "*slices n", types::floats()},
+                 {.name = "q", .axes = "Q", .types = {DType::f64}, .range = {{0, 1}}}},
+      .outputs = {{"y", "Q *slices", "x"}},
+      .placed_by = "axis"};
+  return signature;
+}
+
 Shape validate(const QuantileProblem& problem) {
-  require_float("x", problem.x);
-  const Slices slices(problem.x.shape(), problem.axis);
-  require_dtype("q", problem.q, DType::f64);
-  require_rank("q", problem.q, 1, "[Q]");
-  for (Index i = 0; i < problem.q.size(); ++i)
-    if (const double q = problem.q.at(i); std::isnan(q) || q < 0 || q > 1)
-      reject("q[{}] is {}, outside [0, 1]", i, q);
-  Shape shape = problem.x.shape();
-  shape.erase(shape.begin() + slices.axis);
-  shape.insert(shape.begin(), problem.q.size());
-  element_count(shape);
-  return shape;
+  return quantile_signature()
+      .bind({{"x", &problem.x}, {"q", &problem.q}}, problem.axis)
+      .shape_of("y");
 }
 
 QuantilePosition quantile_position(QuantileMethod method, double q, Index count) {

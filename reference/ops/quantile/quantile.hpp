@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reference/core/signature.hpp"
 #include "reference/core/slices.hpp"
 #include "reference/core/true_tensor.hpp"
 
@@ -38,6 +39,7 @@ struct QuantileProblem {
   Index axis = -1;
 };
 
+const Signature& quantile_signature();
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const QuantileProblem& problem);
 

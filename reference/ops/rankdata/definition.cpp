@@ -1,7 +1,6 @@
 #include <cmath>
 #include <set>
 
-#include "reference/ops/checks.hpp"
 #include "reference/ops/rankdata/rankdata.hpp"
 
 namespace lastbit {
@@ -38,10 +37,17 @@ double rank_of(const std::vector<double>& slice, Index position, const RankdataP
 
 }  // namespace
 
+const Signature& rankdata_signature() {
+  static const Signature signature = {
+      .axes = {{"slices", AxisRole::independent}, {"n", AxisRole::sorted}},
+      .inputs = {{"x", "*slices n", types::floats()}},
+      .outputs = {{.name = "y", .axes = "*slices n", .type = "f64", .by_value = true}},
+      .placed_by = "axis"};
+  return signature;
+}
+
 Shape validate(const RankdataProblem& problem) {
-  require_float("x", problem.x);
-  [[maybe_unused]] const Slices checks_the_axis(problem.x.shape(), problem.axis);
-  return problem.x.shape();
+  return rankdata_signature().bind({{"x", &problem.x}}, problem.axis).shape_of("y");
 }
 
 TrueTensor rankdata_by_definition(const RankdataProblem& problem) {

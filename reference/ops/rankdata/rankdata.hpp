@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reference/core/signature.hpp"
 #include "reference/core/slices.hpp"
 #include "reference/core/true_tensor.hpp"
 
@@ -17,6 +18,7 @@ struct RankdataProblem {
   Index axis = -1;
 };
 
+const Signature& rankdata_signature();
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const RankdataProblem& problem);
 

@@ -1,4 +1,4 @@
-#include "conformance/io/json.hpp"
+#include "conformance/model/json.hpp"
 
 #include <set>
 

@@ -1,4 +1,4 @@
-#include "conformance/run/trial.hpp"
+#include "conformance/trial/trial.hpp"
 
 #include "conformance/generate/random.hpp"
 #include "conformance/judge/panel.hpp"

@@ -1,26 +1,38 @@
-#include "conformance/ops/operation.hpp"
+#include "conformance/operation/operation.hpp"
 
-#include "conformance/ops/attention/attention.hpp"
-#include "conformance/ops/beta/beta.hpp"
-#include "conformance/ops/fp8_gemm/fp8_gemm.hpp"
-#include "conformance/ops/quantile/quantile.hpp"
-#include "conformance/ops/rankdata/rankdata.hpp"
+#include "conformance/operation/axes.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {
 
-const std::vector<Operation>& operations() {
-  static const std::vector<Operation> table = {
-      quantile_operation(),
-      rankdata_operation(),
-      beta_operation(),
-      betaln_operation(),
-      gemm_operation(GemmKind::single),
-      gemm_operation(GemmKind::batched),
-      gemm_operation(GemmKind::grouped),
-      attention_operation(),
-  };
-  return table;
+Operation derive(Operation operation) {
+  const Signature& signature = *operation.signature;
+  for (const InputSpec& input : signature.inputs)
+    (input.optional ? operation.optional_inputs : operation.required_inputs).push_back(input.name);
+  operation.outputs = derived::outputs;
+  operation.cutting = derived::cutting;
+  operation.inputs_for = derived::inputs_for;
+  if (std::ranges::count(signature.axes, AxisRole::batch, &AxisSpec::role) > 0)
+    operation.first_alone = derived::first_alone;
+  if (operation.family.empty()) operation.family = operation.name;
+  return operation;
+}
+
+const Operation* find_operation(std::string_view name) {
+  const auto found = std::ranges::find(operations(), name, &Operation::name);
+  return found == operations().end() ? nullptr : &*found;
+}
+
+std::string first_output(std::string_view op) {
+  return std::string(operation_named(op).signature->outputs.front().name);
+}
+
+bool works_on_pairs(std::string_view op) {
+  const Operation* operation = find_operation(op);
+  if (operation == nullptr) return false;
+  const Signature& signature = *operation->signature;
+  return signature.inputs.size() == 2 && signature.axes.size() == 1 &&
+         signature.axes[0].role == AxisRole::independent;
 }
 
 const Operation& operation_named(std::string_view name) {
@@ -42,6 +54,7 @@ void complete(Case& problem) {
   // too.
   Names known = operation.required_inputs;
   known.insert(known.end(), operation.optional_inputs.begin(), operation.optional_inputs.end());
+  if (operation.check_params != nullptr) operation.check_params(problem);
   for (const OutputSpec& output : operation.outputs(problem)) problem.inputs.erase(output.name);
   for (const auto& [name, tensor] : problem.inputs) position_of("tensor", name, known);
 }
@@ -60,12 +73,6 @@ Tensor leading_part(const Tensor& tensor, int axes) {
   Region region = Region::all_of(tensor.shape());
   for (Index& extent : std::span(region.shape).first(axes)) extent = std::min<Index>(extent, 1);
   return cut(tensor, region);
-}
-
-Truth only_y(TrueTensor y) {
-  Truth truth;
-  truth["y"] = std::move(y);
-  return truth;
 }
 
 }  // namespace lastbit

@@ -1,4 +1,4 @@
-#include "conformance/run/jobs.hpp"
+#include "conformance/trial/jobs.hpp"
 
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>

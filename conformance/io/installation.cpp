@@ -1,4 +1,4 @@
-#include "conformance/run/installation.hpp"
+#include "conformance/io/installation.hpp"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-#include "conformance/ops/region.hpp"
+#include "conformance/operation/region.hpp"
 
 #include <cstring>
 #include <optional>

@@ -1,0 +1,124 @@
+#include "conformance/operation/axes.hpp"
+
+namespace lastbit {
+namespace {
+
+const Signature& signature_of(const Case& problem) {
+  return *operation_named(problem.op).signature;
+}
+
+// How many of the axis's positions share one position of the axis that it is a multiple of.
+Index run_of(const BoundAxes& bound, const BoundAxes::Axis& axis) {
+  if (axis.spec->multiple_of.empty()) return 1;
+  return axis.extent / std::max<Index>(bound.axes[bound.find(axis.spec->multiple_of)].extent, 1);
+}
+
+// A region of the first output, as a region of all the axes.
+Region spread(const BoundAxes& bound, std::string_view first, const Region& region) {
+  Shape extents;
+  for (const BoundAxes::Axis& axis : bound.axes) extents.push_back(axis.extent);
+  Region box = Region::all_of(extents);
+  const std::vector<int>& own = bound.tensors.at(first);
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    box.first[own[i]] = region.first[i];
+    box.shape[own[i]] = region.shape[i];
+    const BoundAxes::Axis& axis = bound.axes[own[i]];
+    if (axis.spec->multiple_of.empty() || axis.extent == 0) continue;
+    const int shared = bound.find(axis.spec->multiple_of);
+    const Index run = run_of(bound, axis);
+    box.first[shared] = region.first[i] / run;
+    box.shape[shared] = (region.first[i] + region.shape[i] - 1) / run - box.first[shared] + 1;
+  }
+  return box;
+}
+
+Region project(const Region& box, const std::vector<int>& axes) {
+  Region region;
+  for (const int axis : axes) {
+    region.first.push_back(axis == BoundAxes::broadcast ? 0 : box.first[axis]);
+    region.shape.push_back(axis == BoundAxes::broadcast ? 1 : box.shape[axis]);
+  }
+  return region;
+}
+
+DType type_of(const ResultSpec& spec, const Case& problem) {
+  DType type = DType::f64;
+  if (const Tensor* input = problem.optional_input(spec.type))
+    type = input->dtype();
+  else if (problem.params.contains(spec.type))
+    type = format_named(problem.param<std::string>(spec.type));
+  else
+    type = enum_named<DType>("type", spec.type, dtype_names);
+  return spec.at_least && !format_of(type).holds(format_of(*spec.at_least)) ? *spec.at_least : type;
+}
+
+}  // namespace
+
+BoundAxes bound_axes(const Case& problem) {
+  const Signature& signature = signature_of(problem);
+  NamedInputs given;
+  for (const auto& [name, tensor] : problem.inputs) given[name] = &tensor;
+  return signature.bind(
+      given, signature.placed_by.empty() ? -1 : problem.param<Index>(signature.placed_by));
+}
+
+Region region_of(const BoundAxes& bound, std::string_view first, const Region& region,
+                 std::string_view output) {
+  return project(spread(bound, first, region), bound.tensors.at(output));
+}
+
+std::vector<OutputSpec> derived::outputs(const Case& problem) {
+  const BoundAxes bound = bound_axes(problem);
+  std::vector<OutputSpec> specs;
+  for (const ResultSpec& spec : signature_of(problem).outputs)
+    specs.push_back({std::string(spec.name), type_of(spec, problem), bound.shape_of(spec.name),
+                     spec.optional, spec.at_least, spec.by_value});
+  return specs;
+}
+
+Case derived::first_alone(const Case& problem) {
+  const BoundAxes bound = bound_axes(problem);
+  const std::string first = first_output(problem.op);
+  Region region = Region::all_of(bound.shape_of(first));
+  for (std::size_t i = 0; i < region.shape.size(); ++i)
+    if (bound.axes[bound.tensors.at(first)[i]].spec->role == AxisRole::batch)
+      region.shape[i] = std::min<Index>(region.shape[i], 1);
+  Case alone = problem;
+  alone.inputs = inputs_for(problem, region);
+  return alone;
+}
+
+Cutting derived::cutting(const Case& problem) {
+  const BoundAxes bound = bound_axes(problem);
+  const Operation& operation = operation_named(problem.op);
+  Cutting cutting = {.most_elements = operation.most_piece_elements};
+  for (const int position : bound.tensors.at(first_output(problem.op))) {
+    const BoundAxes::Axis& axis = bound.axes[position];
+    // An output that lacks the axis needs all of it.
+    const bool cuts =
+        (axis.spec->role == AxisRole::batch || axis.spec->role == AxisRole::independent) &&
+        std::ranges::all_of(operation.signature->outputs, [&](const ResultSpec& output) {
+          return std::ranges::count(bound.tensors.at(output.name), position) > 0;
+        });
+    cutting.runs.push_back(cuts ? run_of(bound, axis) : 0);
+  }
+  return cutting;
+}
+
+Tensors derived::inputs_for(const Case& problem, const Region& region) {
+  const BoundAxes bound = bound_axes(problem);
+  const Region box = spread(bound, first_output(problem.op), region);
+  Tensors inputs;
+  for (const auto& [name, whole] : problem.inputs) {
+    Tensor& part = inputs[name] = cut(whole, project(box, bound.tensors.at(name)));
+    const std::string_view counted = signature_of(problem).input(name)->counts;
+    if (counted.empty()) continue;
+    const int axis = bound.find(counted);
+    for (Index i = 0; i < part.size(); ++i)
+      part.set(i, static_cast<double>(std::clamp<Index>(
+                      static_cast<Index>(part.at(i)) - box.first[axis], 0, box.shape[axis])));
+  }
+  return inputs;
+}
+
+}  // namespace lastbit

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "conformance/contract/contract.hpp"
+#include "conformance/model/params.hpp"
+#include "conformance/operation/allowance.hpp"
+#include "conformance/operation/region.hpp"
+#include "reference/core/signature.hpp"
+
+namespace lastbit {
+
+class Suite;
+
+struct OutputSpec {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  bool optional = false;
+  // The narrowest format in which a result is judged as it stands; otherwise `dtype`.
+  std::optional<DType> narrowest;
+  bool by_value = false;  // any float or integer type will do
+};
+
+// A case with other values in some of its rows, and the outputs that may not notice.
+struct Variation {
+  Case changed;
+  std::function<bool(std::string_view output, Index flat)> is_kept;
+};
+
+// A transformer's widths, named as in Hugging Face's config.json. Zero means that it has no such
+// part.
+struct ModelWidths {
+  Index hidden_size = 0;
+  Index intermediate_size = 0;
+  Index moe_intermediate_size = 0;
+  Index num_attention_heads = 0;
+  Index num_key_value_heads = 0;
+  Index head_dim = 0;
+  Index sliding_window = 0;
+};
+
+// One use of an operation in a model.
+struct Layer {
+  std::string name;
+  Shape sizes;  // as --shape takes them; a zero means that the model lacks this layer
+  Params params;
+};
+
+// Everything that the harness knows of one operation. derive() fills in what its signature decides.
+struct Operation {
+  std::string_view name;
+  std::vector<DType> formats;  // of the first input, in generated cases
+  Names required_inputs;
+  Names optional_inputs;
+  std::vector<ParamSpec> params;
+
+  // Throws InputError if the inputs do not fit together.
+  std::vector<OutputSpec> (*outputs)(const Case&);
+  Truth (*truth)(const Case&);
+  // The truth under the contract's conventions, where that is another. May be null.
+  std::optional<Truth> (*conventional_truth)(const Case&, const Contract&);
+  Allowances (*allow)(const Case&, const Truth&, const Contract&);
+  void (*design)(Suite&);
+  Variation (*vary)(const Case&);
+  // The case cut down to its first row or batch, whose outputs start the whole case's. May be null.
+  Case (*first_alone)(const Case&);
+  // The inputs that decide one output element, as lines of text.
+  std::string (*explain)(const Case&, std::string_view output, Index flat);
+  // How a large first output may be cut, and the inputs that give just one region of it. Both may
+  // be null.
+  Cutting (*cutting)(const Case&);
+  Tensors (*inputs_for)(const Case&, const Region&);
+
+  const Signature* signature = nullptr;
+  std::string_view family;  // operations that share their designs; by default its own name
+  // Throws InputError for a value that its parameter's type does not rule out. May be null.
+  void (*check_params)(const Case&) = nullptr;
+  Index most_piece_elements = Cutting().most_elements;
+  // Where a model uses it. May be null.
+  std::vector<Layer> (*layers)(const ModelWidths&) = nullptr;
+  // The formats and shapes at which `lastbit time` runs it by default.
+  std::vector<DType> timed_formats;
+  std::vector<std::string> timed_shapes;
+  // For `lastbit probe`: a case whose first output is a * b^T, unscaled. May be null.
+  Case (*plain_product)(Tensor a, Tensor b, DType output) = nullptr;
+};
+
+// Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.
+Operation derive(Operation operation);
+
+// Lists one more operation while it lives. It invalidates references to the others, so nothing may
+// be running.
+class AddedOperation {
+ public:
+  explicit AddedOperation(Operation operation);
+  AddedOperation(const AddedOperation&) = delete;
+  AddedOperation& operator=(const AddedOperation&) = delete;
+  ~AddedOperation();
+};
+
+const std::vector<Operation>& operations();
+// Throws InputError for an unknown name.
+const Operation& operation_named(std::string_view name);
+// Null for an unknown name.
+const Operation* find_operation(std::string_view name);
+
+// The output that is mapped, hunted on and tested for bias, and that a lone tensor is taken for.
+std::string first_output(std::string_view op);
+// Whether each output element comes from one element of each of two inputs.
+bool works_on_pairs(std::string_view op);
+
+// Fills in the default parameters. Throws InputError, naming the cause, if the case is not valid.
+void complete(Case& problem);
+
+DType first_format(const Case& problem);
+std::vector<OutputSpec> outputs_of(const Case& problem);
+Truth truth_of(const Case& problem);
+
+// The tensor's first elements, with its leading `axes` axes cut to a size of at most 1.
+Tensor leading_part(const Tensor& tensor, int axes);
+
+// A truth with the one output "y".
+Truth only_y(TrueTensor y);
+
+}  // namespace lastbit

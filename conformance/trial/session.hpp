@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "conformance/judge/judge.hpp"
+#include "conformance/model/backend_info.hpp"
+
+namespace lastbit {
+
+struct Launch {
+  std::size_t kernel = 0;  // its position in BackendInfo::kernels
+  const Case& problem;
+  std::uint64_t seed = 0;
+  // If set, the kernel is captured in a graph on this case of the same shapes and run once. Then
+  // the inputs are replaced in place by `problem`'s, and the graph is replayed.
+  const Case* captured_on = nullptr;
+  std::optional<double> timeout_seconds;  // by default it grows with the case
+  int timed_runs = 0;  // further launches, each between two of the runtime's events
+};
+
+struct Execution {
+  // pass: it ran to its end. fail: it did not, and `seen` says why. Otherwise `reason` does.
+  Status status = Status::pass;
+  std::string reason;
+  Tensors outputs;
+  Observations seen;
+  Layout layout = Layout::contiguous;  // the one really used
+  std::vector<double> milliseconds;    // of each timed run
+};
+
+// One thread's connection to a back end. It outlives a kernel that crashes or hangs.
+class Session {
+ public:
+  virtual ~Session() = default;
+  virtual Execution run(const Launch& launch) = 0;
+  // Called only where BackendInfo::has_runtime is set.
+  virtual Execution check_runtime(std::string_view) {
+    return {Status::skip, "it has no device runtime"};
+  }
+};
+
+struct Backend {
+  BackendInfo info;
+  std::function<std::unique_ptr<Session>()> connect;
+  // What selects it on a reproducer's command line, as shell words.
+  std::string replay_arguments;
+};
+
+}  // namespace lastbit
