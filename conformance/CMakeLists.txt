@@ -17,7 +17,7 @@ target_link_libraries(lastbit_conformance
     tomlplusplus::tomlplusplus PkgConfig::highway PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 
 # Code that does little arithmetic compiles in two thirds of the time at -O1.
-list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|/cases\\.cpp$")
+list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # GCC vectorises the bounds' inner loops only at -O3.
 set_source_files_properties(judge/error_map.cpp ops/attention/bound.cpp
@@ -30,7 +30,8 @@ function(lastbit_program name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()
 
-lastbit_program(lastbit-worker worker/host_runtime.cpp worker/launch.cpp worker/main.cpp
+lastbit_program(lastbit-worker worker/earlier_outputs.cpp
+  worker/host_runtime.cpp worker/launch.cpp worker/main.cpp
   worker/module.cpp worker/placement.cpp worker/runtime_checks.cpp)
 lastbit_program(lastbit cli/main.cpp)
 add_dependencies(lastbit lastbit-worker)

@@ -1,6 +1,7 @@
 // The commands for kernels that run elsewhere: cases, truth and check.
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/judge/pieces.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
@@ -23,8 +24,24 @@ struct Options {
   int jobs = 0;
 };
 
+void name_what_is_left_out(const Selection& selection, const std::vector<Recipe>& recipes) {
+  std::map<std::string_view, std::set<std::string>> left_out;
+  for (const Designs& designs : select_designs(selection))
+    for (const auto& [design, feature] : designs.names)
+      if (feature.empty() &&
+          std::ranges::none_of(recipes, [&, &name = design](const Recipe& recipe) {
+            return recipe.design == name && recipe.op == designs.operation->name;
+          }))
+        left_out[designs.operation->name].insert(design);
+  for (const auto& [op, designs] : left_out)
+    for (const std::string& design : designs)
+      fmt::print(stderr, "{} has no case of {}, which looks for {}\n", op, design,
+                 fault_sought_by(op, design));
+}
+
 int write_cases(const Options& options) {
-  const std::vector<Recipe> recipes = select_recipes(options.selection.selection());
+  const Selection selection = options.selection.selection();
+  const std::vector<Recipe> recipes = select_recipes(selection);
   make_folder(options.out);
   catch_interrupts();
   run_tasks(recipes.size(), JobLimit(options.jobs).jobs(), [&] {
@@ -37,6 +54,7 @@ int write_cases(const Options& options) {
   });
   if (interrupted()) throw std::runtime_error("interrupted; not every case was written");
   fmt::print(stderr, "wrote {} cases to {}\n", recipes.size(), options.out);
+  name_what_is_left_out(selection, recipes);
   return 0;
 }
 

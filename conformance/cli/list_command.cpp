@@ -2,7 +2,7 @@
 
 #include "conformance/cli/commands.hpp"
 #include "conformance/io/json_fields.hpp"
-#include "conformance/operation/operation.hpp"
+#include "conformance/operation/limits.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/run/modules.hpp"
 
@@ -45,6 +45,8 @@ Json listing() {
                                   {"formats", JsonWriter::write(operation.formats)},
                                   {"inputs", operation.required_inputs},
                                   {"optional_inputs", operation.optional_inputs},
+                                  {"sizes", size_names(*operation.signature)},
+                                  {"features", operation.features},
                                   {"signature", signature_of(*operation.signature)},
                                   {"params", params}});
   }
@@ -76,6 +78,8 @@ void describe_operation(const Json& entry, std::vector<Cells>& rows) {
   add("optional inputs", tensors("inputs", true));
   add("outputs", tensors("outputs", false));
   add("optional outputs", tensors("outputs", true));
+  add("sizes", words(entry["sizes"]));
+  add("features", words(entry["features"]));
   std::string params;
   for (const auto& item : entry["params"].items())
     params += fmt::format("{}={} ", item.key(), dump(item.value()["default"]));

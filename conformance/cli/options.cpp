@@ -3,6 +3,7 @@
 #include <set>
 
 #include "conformance/cli/pace.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/generate/shapes.hpp"
 #include "conformance/run/modules.hpp"
 
@@ -12,12 +13,26 @@ void declare_jobs(Arguments& arguments, int& jobs) {
   arguments.add("--jobs", jobs, "Threads to use (default: one for each core)");
 }
 
+void LimitOptions::declare(Arguments& arguments) {
+  arguments.add("--size", sizes, "AXIS=LENGTHS",
+                "The lengths that the kernel takes: D=64,128, K=16n, n=2^n or Sk=1..8192");
+  arguments.add("--without", without, "INPUT", "An optional input that the kernel lacks");
+  arguments.add("--with", features, "FEATURE", "A newer feature to use too, or all");
+}
+
+void LimitOptions::apply_to(Candidate& candidate) const {
+  // A replay has the options of its whole run, some of which may be for other operations.
+  const Selection selection = {.sizes = sizes, .without = without, .features = features};
+  candidate.limits.narrow(limits_of(selection).at(candidate.kernel().op));
+}
+
 void SelectionOptions::declare(Arguments& arguments, bool op_required) {
   arguments.add("--op", ops, "OP", "An operation; `lastbit list` names them", op_required);
   arguments.add("--dtype", dtypes, "T", "A format of the first input (default: all)");
   arguments.add("--tier", tier, "TIER", "smoke (the default), standard or exhaustive");
   arguments.add("--param", params, "KEY=VALUE", "Keep only the cases that have this value");
   arguments.add("--shape", shapes, "SIZES|MODEL", shape_help());
+  limits.declare(arguments);
   arguments.add("--seed", seed, "Seeds the cases (default: 1)");
 }
 
@@ -25,7 +40,10 @@ Selection SelectionOptions::selection() const {
   Selection chosen = {.ops = ops,
                       .tier = enum_named<Tier>("tier", tier, tier_names),
                       .params = params_from_assignments(params),
-                      .shapes = shapes};
+                      .shapes = shapes,
+                      .sizes = limits.sizes,
+                      .without = limits.without,
+                      .features = limits.features};
   for (const std::string& name : dtypes) chosen.dtypes.push_back(format_named(name));
   return chosen;
 }

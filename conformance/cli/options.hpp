@@ -3,13 +3,24 @@
 #include "conformance/cli/command.hpp"
 #include "conformance/generate/suite.hpp"
 #include "conformance/io/case_file.hpp"
-#include "conformance/trial/session.hpp"
+#include "conformance/trial/trial.hpp"
 
 // Groups of options that several commands share.
 
 namespace lastbit {
 
 void declare_jobs(Arguments& arguments, int& jobs);
+
+// What the kernel takes.
+struct LimitOptions {
+  std::vector<std::string> sizes;
+  std::vector<std::string> without;
+  std::vector<std::string> features;
+
+  void declare(Arguments& arguments);
+  // Narrows the limits of a kernel by those that its operation has.
+  void apply_to(Candidate& candidate) const;
+};
 
 struct SelectionOptions {
   std::vector<std::string> ops;
@@ -18,6 +29,7 @@ struct SelectionOptions {
   std::vector<std::string> shapes;
   std::string tier = "smoke";
   std::uint64_t seed = 1;
+  LimitOptions limits;
 
   void declare(Arguments& arguments, bool op_required);
   Selection selection() const;

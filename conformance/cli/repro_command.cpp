@@ -16,6 +16,7 @@ struct Options {
   std::string op;
   std::string case_path;
   BackendOptions backends;
+  LimitOptions limits;
   std::string contract;
   Trial::Options trial;
   std::vector<std::string> shapes;
@@ -89,7 +90,7 @@ int reproduce(const Options& options) {
                                         backend.info.unavailable));
     for (Candidate& candidate : candidates_of(backend, options.backends.kernels, contract))
       if (candidate.offers(problem.op, first_format(problem)))
-        candidates.push_back(std::move(candidate));
+        options.limits.apply_to(candidates.emplace_back(std::move(candidate)));
   }
   if (candidates.empty() && report.gaps.empty())
     report.gaps.push_back(fmt::format("no chosen kernel offers {} in {}", problem.op,
@@ -136,6 +137,7 @@ Command repro_command(const std::string& op) {
         arguments.add("--shape", options->shapes, "SIZES|MODEL",
                       "The run's, if CASE is the id of one of its cases");
         arguments.add("--param", options->params, "KEY=VALUE", "The run's, with --shape");
+        options->limits.declare(arguments);
         arguments.add("--shrink", options->shrink_to, "FILE",
                       "Gets a small case that fails in the same way");
         arguments.add("--export", options->export_to, "DIR",

@@ -100,9 +100,9 @@ std::vector<Timing> time_cases(const std::vector<Recipe>& recipes,
       }
       std::unique_ptr<Session>& session = sessions[&candidate.backend];
       if (!session) session = candidate.backend.connect();
-      attempts.push_back({candidate, session->run({.kernel = candidate.position,
-                                                   .problem = trial->problem(),
-                                                   .timed_runs = options.runs})});
+      attempts.push_back({candidate, candidate.run(*session, {.kernel = candidate.position,
+                                                              .problem = trial->problem(),
+                                                              .timed_runs = options.runs})});
     }
     if (!trial) continue;
     const std::vector<Result> results = trial->judge(attempts);

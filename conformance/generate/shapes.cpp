@@ -5,9 +5,11 @@
 #include <charconv>
 #include <set>
 
+#include "conformance/generate/fit.hpp"
 #include "conformance/io/embedded.hpp"
 #include "conformance/io/files.hpp"
 #include "conformance/io/toml_table.hpp"
+#include "reference/core/slices.hpp"
 
 namespace lastbit {
 namespace {
@@ -58,13 +60,114 @@ Shape sizes_from(std::string_view text) {
   return sizes;
 }
 
+bool has_any_rank(const Signature& signature) { return signature.inputs[0].axes.starts_with('*'); }
+
+// A shape has a length for each axis of the signature, or is that of a first input of any rank.
+Limits limits_for(const SizedSuite& sized, const Operation& operation) {
+  const Signature& signature = *operation.signature;
+  Sizes sizes;
+  if (has_any_rank(signature)) {
+    sized.require_fits(sized.sizes);
+    const Names axes = axis_names(signature.inputs[0].axes);
+    Index rest = element_count(sized.sizes);
+    if (!signature.placed_by.empty()) {
+      const auto place = sized.given.find(signature.placed_by);
+      const Slices slices(sized.sizes,
+                          place == sized.given.end() ? -1 : std::get<Index>(place->second));
+      sizes[std::string(axes.back())] = slices.length;
+      rest = slices.count();
+    }
+    sizes[std::string(axes.front())] = rest;
+  } else {
+    Names axes;
+    for (const AxisSpec& axis : signature.axes) axes.push_back(axis.name);
+    sized.require_axes(fmt::format("{}", fmt::join(axes, "x")));
+    for (std::size_t i = 0; i < axes.size(); ++i) sizes[std::string(axes[i])] = sized.sizes[i];
+    for (const AxisSpec& axis : signature.axes)
+      if (!axis.multiple_of.empty() &&
+          sizes[std::string(axis.name)] % sizes[std::string(axis.multiple_of)] != 0)
+        reject("{} must divide {}", axis.multiple_of, axis.name);
+    add_ratios(signature, sizes);
+    const auto require_fits = [&](const auto& tensor) {
+      Shape shape;
+      for (const std::string_view axis : axis_names(tensor.axes))
+        shape.push_back(sizes[std::string(axis)]);
+      if (!tensor.optional) sized.require_fits(shape);
+    };
+    std::ranges::for_each(signature.inputs, require_fits);
+    std::ranges::for_each(signature.outputs, require_fits);
+  }
+  Limits limits;
+  for (const auto& [axis, length] : sizes) limits.sizes[axis].values = {length};
+  return limits;
+}
+
+// The recipe's design at that shape and with those parameters, unless it needs others.
+std::optional<Recipe> at_shape(const SizedSuite& sized, const Limits& limits,
+                               const Recipe& recipe) {
+  if (!recipe.pattern) return std::nullopt;
+  const Operation& operation = operation_named(recipe.op);
+  Pattern pattern = *recipe.pattern;
+  for (auto& [name, need] : pattern.needs.sizes)
+    if (limits.sizes.contains(name)) {
+      const std::optional<Index> length = best_length(need, limits.of(name));
+      if (!length) return std::nullopt;
+      need = need::exactly(*length);
+    }
+  if (has_any_rank(*operation.signature)) pattern.shape = sized.sizes;
+  for (const ParamSpec& spec : operation.params) {
+    std::vector<ParamValue>& values = pattern.needs.options[std::string(spec.name)];
+    const auto given = sized.given.find(spec.name);
+    // The shape says which axis is which, so a design may not move them.
+    if (given == sized.given.end() && spec.name != operation.signature->placed_by) continue;
+    const ParamValue value = given == sized.given.end() ? spec.initial : given->second;
+    // A design that can do with the default is not about this parameter.
+    if (std::ranges::count(values, value) + std::ranges::count(values, spec.initial) == 0)
+      return std::nullopt;
+    values = {value};
+  }
+  const Form form = Fitter(operation, pattern).wanted();
+  if (cost_of(operation, form).elements > most_elements) return std::nullopt;
+  const std::string_view id = recipe.id;
+  const std::size_t name = recipe.op.size() + name_of(recipe.dtype).size() + 2;
+  pattern.id = id_of(operation, recipe.dtype,
+                     fmt::format("{}_{}", sized.label, id.substr(name, id.find('-', name) - name)),
+                     form.options);
+  Recipe shaped = recipe;
+  shaped.pattern = std::make_shared<Pattern>(std::move(pattern));
+  return in_form(shaped, form);
+}
+
+// A case of the user's size can be costly, so the smoke tier has one of each design. They take the
+// choices of the parameters in turn, and the standard tier has the rest.
 void design(const SizedSuite& sized) {
-  const std::string_view op = sized.suite.op();
-  if (op == "attention") return design_sized_attention(sized);
-  if (op.starts_with("fp8_gemm")) return design_sized_gemm(sized);
-  sized.require_fits(sized.sizes);
-  if (op.starts_with("beta")) return design_sized_beta(sized);
-  design_sized_slices(sized);
+  const Operation& operation = operation_named(sized.suite.op());
+  const Limits limits = limits_for(sized, operation);
+  std::vector<Recipe> usual;
+  Suite suite(operation, sized.suite.dtype(), usual);
+  operation.design(suite);
+  std::vector<Recipe> recipes;
+  std::map<std::string, std::vector<std::size_t>> in_smoke;
+  for (const Recipe& recipe : usual) {
+    std::optional<Recipe> shaped = at_shape(sized, limits, recipe);
+    if (!shaped || std::ranges::any_of(recipes, [&](const Recipe& other) {
+          return other.id == shaped->id ||
+                 (other.design == shaped->design && other.form == shaped->form);
+        }))
+      continue;
+    if (shaped->traits.tier == Tier::smoke) in_smoke[shaped->design].push_back(recipes.size());
+    recipes.push_back(std::move(*shaped));
+  }
+  std::size_t turn = 0;
+  for (const auto& [name, members] : in_smoke) {
+    const std::size_t kept = recipes[members[0]].traits.ordinary ? 0 : turn++ % members.size();
+    for (const std::size_t member : members)
+      if (Traits& traits = recipes[member].traits; member != members[kept] && !traits.each_choice) {
+        traits.tier = Tier::standard;
+        traits.ordinary = false;
+      }
+  }
+  for (Recipe& recipe : recipes) sized.suite.add(std::move(recipe));
 }
 
 void design_shape(Suite& suite, const std::string& shape, bool op_was_named, const Params& params) {
@@ -110,6 +213,11 @@ std::string shape_help() {
       "parameters. Or a model's: {}",
       fmt::join(model_names(), ", "));
 }
+
+void design_sized_slices(const SizedSuite& sized) { design(sized); }
+void design_sized_beta(const SizedSuite& sized) { design(sized); }
+void design_sized_gemm(const SizedSuite& sized) { design(sized); }
+void design_sized_attention(const SizedSuite& sized) { design(sized); }
 
 void SizedSuite::add(std::string_view design, Params params, Maker make, Traits traits) const {
   for (const auto& [name, value] : given) params[name] = value;

@@ -5,8 +5,8 @@
 
 namespace lastbit {
 
-// Adds the cases of `selection.shapes`. Here `params` sets the parameters and does not filter.
-// Throws InputError for a shape that the suite's operation cannot have.
+// Adds each design that fits one of `selection.shapes`. Here `params` sets the parameters and does
+// not filter. Throws InputError for a shape that the suite's operation cannot have.
 void design_shapes(Suite& suite, const Selection& selection, const Params& params);
 
 Names model_names();
@@ -27,8 +27,8 @@ struct SizedSuite {
   void require_fits(const Shape& tensor) const;
 };
 
-// Each is in its operation's shapes.cpp.
-void design_sized_slices(const SizedSuite& sized);  // quantile and rankdata
+// Four names, kept for programs that call them, for one thing: each design that fits the shape.
+void design_sized_slices(const SizedSuite& sized);
 void design_sized_beta(const SizedSuite& sized);
 void design_sized_gemm(const SizedSuite& sized);
 void design_sized_attention(const SizedSuite& sized);

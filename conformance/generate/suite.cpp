@@ -2,13 +2,34 @@
 
 #include <fmt/format.h>
 
-#include "conformance/generate/shapes.hpp"
-#include "reference/core/error.hpp"
+#include "conformance/generate/fit.hpp"
 
 namespace lastbit {
 namespace {
 
-// "-lower", "-axis_0", "-window_4_m1": safe in a file name on any system.
+// Half of the cases stay contiguous. In the others each tensor has its own layout, so that one read
+// with another's strides shows. Many kernels need aligned rows, so half of those keep to that.
+void lay_out(Case& problem) {
+  using enum Layout;
+  Random random(0, "layout of " + problem.id);
+  if (random.chance(0.5)) return;
+  std::vector<Layout> kinds = {contiguous, pitched, interleaved};
+  if (random.chance(0.5)) kinds.insert(kinds.end(), {padded, transposed, unaligned});
+  problem.layout = mixed;
+  for (const auto& [name, tensor] : problem.inputs) problem.layouts[name] = random.pick(kinds);
+  for (const OutputSpec& spec : outputs_of(problem))
+    problem.layouts[spec.name] = random.pick(kinds);
+}
+
+Params with_defaults(const Params& given, const Operation& operation) {
+  Params params = checked_params(given, operation.params);
+  for (const ParamSpec& spec : operation.params)
+    params.try_emplace(std::string(spec.name), spec.initial);
+  return params;
+}
+
+}  // namespace
+
 std::string id_part(std::string_view name, const ParamValue& value) {
   if (const auto* choice = std::get_if<std::string>(&value)) return "-" + *choice;
   std::string part = fmt::format("-{}_", name);
@@ -19,66 +40,76 @@ std::string id_part(std::string_view name, const ParamValue& value) {
   return part;
 }
 
-// Half of the cases stay contiguous.
-Layout layout_for(std::string_view id) {
-  const std::uint64_t draw = (stable_hash(id) >> 20) % 6;
-  return draw < layout_names.size() ? static_cast<Layout>(draw) : Layout::contiguous;
+std::string id_of(const Operation& operation, DType dtype, std::string_view name,
+                  const Params& params) {
+  std::string id = fmt::format("{}-{}-{}", operation.name, name_of(dtype), name);
+  for (const ParamSpec& spec : operation.params)
+    if (const ParamValue& value = params.find(spec.name)->second; value != spec.initial)
+      id += id_part(spec.name, value);
+  return id;
 }
-
-}  // namespace
 
 Case Recipe::build(std::uint64_t seed) const {
   Random random(traits.fixed ? 0 : seed, id);
-  Case problem = {id, op, params, make(random), layout_for(id)};
+  Case problem = {.id = id,
+                  .op = op,
+                  .params = params,
+                  .inputs = make(random),
+                  .second_call = traits.second_call};
   complete(problem);
+  lay_out(problem);
   return problem;
 }
 
-void Suite::add(std::string_view name, const Params& params, Maker make, Traits traits) {
-  Recipe recipe = {fmt::format("{}-{}-{}", op(), name_of(dtype_), name),
-                   std::string(op()),
-                   dtype_,
-                   checked_params(params, operation_.params),
-                   traits,
-                   std::move(make)};
+void Suite::plain(Needs needs, Builder build) {
   for (const ParamSpec& spec : operation_.params) {
-    const ParamValue& value =
-        recipe.params.try_emplace(std::string(spec.name), spec.initial).first->second;
-    if (value != spec.initial) recipe.id += id_part(spec.name, value);
+    std::vector<ParamValue>& values = needs.options[std::string(spec.name)];
+    if (spec.type == ParamType::choice) values = one_of(spec.choices);
+    if (spec.type == ParamType::flag) values = {spec.initial, !std::get<bool>(spec.initial)};
+    if (values.empty()) values = {spec.initial};
   }
-  recipes_.push_back(std::move(recipe));
+  plain_ = std::make_shared<Pattern>(Pattern{fmt::format("{}-{}-plain", op(), name_of(dtype_)),
+                                             std::move(needs), std::move(build)});
 }
 
-std::vector<Recipe> select_recipes(const Selection& selection) {
-  for (const std::string& name : selection.ops) operation_named(name);
-  std::vector<Recipe> selected;
-  std::vector<std::string> offers;
-  for (const Operation& operation : operations()) {
-    if (!passes_filter(selection.ops, operation.name)) continue;
-    const Params wanted = checked_params(selection.params, operation.params);
-    std::vector<Recipe> recipes;
-    Names offered;
-    for (const DType dtype : operation.formats) {
-      Suite suite(operation, dtype, recipes);
-      if (passes_filter(selection.dtypes, dtype))
-        selection.shapes.empty() ? operation.design(suite)
-                                 : design_shapes(suite, selection, wanted);
-      offered.push_back(name_of(dtype));
-    }
-    if (recipes.empty())
-      offers.push_back(
-          fmt::format("; {} has cases in {}", operation.name, fmt::join(offered, ", ")));
-    for (Recipe& recipe : recipes)
-      if (recipe.traits.tier <= selection.tier &&
-          std::ranges::all_of(wanted, [&](const auto& param) {
-            return recipe.params.at(param.first) == param.second;
-          }))
-        selected.push_back(std::move(recipe));
+void Suite::design(std::string_view name, std::string_view fault) {
+  design_ = name;
+  fault_ = fault;
+}
+
+void Suite::add(std::string_view variant, const Params& params, Needs needs, Builder build,
+                Traits traits) {
+  Params all = with_defaults(params, operation_);
+  for (auto& [name, value] : all)
+    if (const auto listed = needs.options.find(name); listed != needs.options.end())
+      value = listed->second.front();
+    else if (const ParamType type =
+                 std::ranges::find(operation_.params, name, &ParamSpec::name)->type;
+             type != ParamType::choice && type != ParamType::flag)
+      needs.options[name] = {value};
+  for (const auto& [name, values] : plain_->needs.options) {
+    if (needs.options.contains(name)) continue;
+    std::vector<ParamValue>& own = needs.options[name] = values;
+    // An optional input that a design does not mention stays out.
+    if (std::ranges::count(operation_.optional_inputs, name) > 0) own = {no_input};
+    if (all.contains(name)) std::ranges::rotate(own, std::ranges::find(own, all[name]));
   }
-  if (selected.empty())
-    reject("no generated case matches{}{}",
-           selection.params.empty() ? "" : " " + to_json(selection.params), fmt::join(offers, ""));
-  return selected;
+  const std::string name = variant.empty() ? design_ : fmt::format("{}_{}", design_, variant);
+  const Recipe recipe = {
+      .op = std::string(op()),
+      .dtype = dtype_,
+      .traits = traits,
+      .design = design_,
+      .fault = fault_,
+      .pattern = std::make_shared<Pattern>(Pattern{id_of(operation_, dtype_, name, all),
+                                                   std::move(needs), std::move(build), plain_})};
+  add(in_form(recipe, Fitter(operation_, *recipe.pattern).wanted()));
+}
+
+void Suite::add(std::string_view name, const Params& params, Maker make, Traits traits) {
+  const Params all = with_defaults(params, operation_);
+  add({id_of(operation_, dtype_, name, all), std::string(op()), dtype_, all, traits,
+       std::move(make), std::string(name), std::string(name)});
 }
 
 Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Index)>& value) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "conformance/generate/needs.hpp"
 #include "conformance/generate/random.hpp"
 #include "conformance/operation/operation.hpp"
 
@@ -21,6 +22,12 @@ struct Traits {
   bool fixed = false;
   // One of its tensors has no elements.
   bool empty = false;
+  // See Case::second_call.
+  bool second_call = false;
+  // At the user's own shape it still runs with each choice of a parameter, and not with just one.
+  bool each_choice = false;
+  // One of Operation::features, without which it is left out.
+  std::string_view feature;
 };
 
 using Maker = std::function<Tensors(Random&)>;
@@ -34,6 +41,11 @@ struct Recipe {
   Traits traits;
   Maker make;
 
+  std::string design;                      // the cases that look for one kind of fault share it
+  std::string fault;                       // that kind, in plain words
+  std::shared_ptr<const Pattern> pattern;  // null if it has one form only
+  Form form;
+
   Case build(std::uint64_t seed) const;
 };
 
@@ -46,13 +58,27 @@ class Suite {
   std::string_view op() const { return operation_.name; }
   DType dtype() const { return dtype_; }
 
-  // `name` says which mistake the case is for. Parameters that are not defaults join it in the id.
+  // See Pattern::plain. It comes before the designs, and its first values are their defaults.
+  void plain(Needs needs, Builder build);
+  // Starts a design. `fault` completes "It looks for ...".
+  void design(std::string_view name, std::string_view fault);
+  // One case of that design. `variant` tells it from the others, and may be empty. Parameters that
+  // are not defaults join the id. A choice or a flag may be changed to one that no other case has,
+  // and any other option only as `needs` lists.
+  void add(std::string_view variant, const Params& params, Needs needs, Builder build,
+           Traits traits = {});
+
+  // A design of one case in one form. `name` says which mistake it is for.
   void add(std::string_view name, const Params& params, Maker make, Traits traits = {});
+  void add(Recipe recipe) { recipes_.push_back(std::move(recipe)); }
 
  private:
   const Operation& operation_;
   DType dtype_;
   std::vector<Recipe>& recipes_;
+  std::shared_ptr<const Pattern> plain_;
+  std::string design_;
+  std::string fault_;
 };
 
 // An empty list selects everything.
@@ -61,11 +87,22 @@ struct Selection {
   std::vector<DType> dtypes;
   Tier tier = Tier::smoke;
   Params params;
-  std::vector<std::string> shapes;  // if any, cases of these sizes replace the usual ones
+  std::vector<std::string> shapes;  // if any, the designs are built at these sizes
+  // What the kernel takes, as --size, --without and --with spell it.
+  std::vector<std::string> sizes;
+  std::vector<std::string> without;
+  std::vector<std::string> features;
 };
 
-// Throws InputError for an unknown op or parameter, and if nothing matches.
+// The cases, fitted to the selection's limits. Throws InputError for an unknown op, parameter or
+// limit, and if nothing matches.
 std::vector<Recipe> select_recipes(const Selection& selection);
+
+// "-lower", "-axis_0", "-window_4_m1": safe in a file name on any system.
+std::string id_part(std::string_view name, const ParamValue& value);
+// "<op>-<format>-<name>", and the parameters that are not defaults.
+std::string id_of(const Operation& operation, DType dtype, std::string_view name,
+                  const Params& params);
 
 // Fills a tensor in row-major order from `value(flat)`. Finite values saturate.
 Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Index)>& value);

@@ -1,5 +1,7 @@
 #include "conformance/hunt/hunt.hpp"
 
+#include "conformance/generate/fit.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/hunt/breeder.hpp"
 #include "reference/core/error.hpp"
 
@@ -18,7 +20,10 @@ class Hunter {
         random_(plan.trial.seed, "hunt"),
         breeder_(breeder_for(candidate.kernel().op)) {
     for (const Recipe& recipe : plan.recipes)
-      if (!recipe.traits.empty) recipes_.push_back(&recipe);
+      if (!recipe.traits.empty)
+        std::ranges::move(fitted(recipe, candidate.limits), std::back_inserter(recipes_));
+    // One try of a large case would cost as much as thousands of the others.
+    if (!std::ranges::all_of(recipes_, is_large)) std::erase_if(recipes_, is_large);
     for (Index i = std::ssize(recipes_) - 1; i > 0; --i)
       std::swap(recipes_[i], recipes_[random_.integer(0, i)]);
   }
@@ -63,7 +68,7 @@ class Hunter {
     const bool fresh = !next;
     if (fresh) {
       const Index family = drawn_++ % std::ssize(recipes_);
-      next = {recipes_[family]->build(random_.bits()), family};
+      next = {recipes_[family].build(random_.bits()), family};
     }
     std::optional<Rated> rated = rate(std::move(next->problem));
     if (!rated) return;
@@ -84,10 +89,11 @@ class Hunter {
   std::optional<Rated> rate(Case problem) {
     ++tries_;
     problem.id = "hunt";
-    const Execution execution = session_.run({.kernel = candidate_.position,
-                                              .problem = problem,
-                                              .seed = plan_.trial.seed,
-                                              .timeout_seconds = plan_.trial.timeout_seconds});
+    const Execution execution =
+        candidate_.run(session_, {.kernel = candidate_.position,
+                                  .problem = problem,
+                                  .seed = plan_.trial.seed,
+                                  .timeout_seconds = plan_.trial.timeout_seconds});
     Rated rated = {std::move(problem), result_of(execution)};
     if (execution.status == Status::pass) {
       const Truth truth = truth_of(rated.problem);
@@ -118,7 +124,7 @@ class Hunter {
   Session& session_;
   Random random_;
   std::unique_ptr<Breeder> breeder_;
-  std::vector<const Recipe*> recipes_;
+  std::vector<Recipe> recipes_;
   std::optional<Quarry> best_;
   bool any_passed_ = false;
   Index drawn_ = 0;

@@ -52,10 +52,19 @@ TensorFile read_tensors(const Path& path, std::string_view lone_name) {
 }
 
 Metadata metadata_of(const Case& problem) {
-  return {{format_key, std::to_string(case_format)},
-          {"op", problem.op},
-          {"params", to_json(problem.params)},
-          {"layout", std::string(layout_names[static_cast<std::size_t>(problem.layout)])}};
+  const auto name = [](Layout layout) {
+    return std::string(layout_names[static_cast<std::size_t>(layout)]);
+  };
+  const bool mixed = problem.layout == Layout::mixed;
+  Metadata metadata = {{format_key, std::to_string(case_format)},
+                       {"op", problem.op},
+                       {"params", to_json(problem.params)},
+                       {"layout", name(mixed ? Layout::contiguous : problem.layout)}};
+  Params layouts;
+  for (const auto& [tensor, layout] : problem.layouts) layouts[tensor] = name(layout);
+  if (mixed) metadata["layouts"] = to_json(layouts);
+  if (problem.second_call) metadata["second_call"] = "true";
+  return metadata;
 }
 
 Case case_from(TensorFile file, const CaseOverrides& overrides) {
@@ -71,7 +80,17 @@ Case case_from(TensorFile file, const CaseOverrides& overrides) {
   if (problem.op.empty()) reject("its metadata names no op; give one with --op");
   problem.params = params_from_json(entry("params", "{}"));
   for (const auto& [name, value] : overrides.params) problem.params[name] = value;
-  problem.layout = enum_named<Layout>("layout", entry("layout", "contiguous"), layout_names);
+  const auto own_layouts = std::span(layout_names).first(static_cast<std::size_t>(Layout::mixed));
+  problem.layout = enum_named<Layout>("layout", entry("layout", "contiguous"), own_layouts);
+  for (const auto& [tensor, value] :
+       naming("layouts", [&] { return params_from_json(entry("layouts", "{}")); })) {
+    const auto* text = std::get_if<std::string>(&value);
+    problem.layouts[tensor] =
+        enum_named<Layout>("layout", text != nullptr ? *text : to_json(value), own_layouts);
+    problem.layout = Layout::mixed;
+  }
+  problem.second_call =
+      position_of("second_call", entry("second_call", "false"), Names{"false", "true"}) == 1;
   problem.inputs = std::move(file.tensors);
   return problem;
 }

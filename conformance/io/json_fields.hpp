@@ -138,6 +138,7 @@ void fields(auto& io, KernelInfo& kernel) {
   io.sparse("contract", kernel.contract);
   io.sparse("formats", kernel.formats);
   io.sparse("capturable", kernel.capturable);
+  io.sparse("limits", kernel.limits);
 }
 
 void fields(auto& io, BackendInfo& backend) {

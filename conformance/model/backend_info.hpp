@@ -21,6 +21,7 @@ struct KernelInfo {
   std::string contract;        // as declared: nothing, a shipped name or TOML text
   std::vector<DType> formats;  // empty if it offers all
   bool capturable = false;
+  std::string limits;  // as declared: see Limits::parse()
 };
 
 struct BackendInfo {

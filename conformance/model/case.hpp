@@ -17,12 +17,15 @@ using Truth = std::map<std::string, TrueTensor, std::less<>>;
 // How the runner places tensors in memory, for kernels that take strides.
 enum class Layout : std::uint8_t {
   contiguous,
-  padded,      // gaps after each row and each higher axis
-  transposed,  // the first axis varies fastest
-  unaligned    // contiguous, but aligned only to one element
+  padded,       // gaps after each row and each higher axis
+  transposed,   // the first axis varies fastest
+  unaligned,    // contiguous, but aligned only to one element
+  pitched,      // a gap after each row, which keeps rows aligned to 16 elements
+  interleaved,  // the two axes before the last change places, as [B,S,H,D] does for [B,H,S,D]
+  mixed         // of a case: each tensor has its own
 };
-inline constexpr std::array<std::string_view, 4> layout_names = {"contiguous", "padded",
-                                                                 "transposed", "unaligned"};
+inline constexpr std::array<std::string_view, 7> layout_names = {
+    "contiguous", "padded", "transposed", "unaligned", "pitched", "interleaved", "mixed"};
 
 struct Case {
   std::string id;
@@ -30,6 +33,10 @@ struct Case {
   Params params;
   Tensors inputs;
   Layout layout = Layout::contiguous;
+  std::map<std::string, Layout, std::less<>>
+      layouts;  // of inputs and outputs, if `layout` is mixed
+  // The runner first calls the kernel with other data of the same shapes.
+  bool second_call = false;
 
   // These hold once complete() has accepted the case.
   const Tensor& input(std::string_view name) const { return inputs.find(name)->second; }

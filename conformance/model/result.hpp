@@ -106,6 +106,11 @@ struct Reproducer {
   std::string replay;
 };
 
+// Why a skipped case does not apply to a kernel. With `none` it does, and went untested.
+enum class Exclusion : std::uint8_t { none, feature, size, format };
+inline constexpr std::array<std::string_view, 4> exclusion_names = {"none", "feature", "size",
+                                                                    "format"};
+
 // One kernel on one case.
 struct Result {
   Subject subject;
@@ -125,6 +130,9 @@ struct Result {
   Index order = 0;           // the case's place in a run without shards
   Index input_elements = 0;  // for a failure
   std::optional<Reproducer> reproducer;
+  std::string design;  // of a generated case
+  Exclusion exclusion = Exclusion::none;
+  std::vector<std::string> limits;  // found by asking, which changed or excluded this case
 
   // Whether or not it is waived.
   bool failed() const { return status == Status::fail || status == Status::waived; }

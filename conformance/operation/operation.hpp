@@ -85,6 +85,8 @@ struct Operation {
   std::vector<std::string> timed_shapes;
   // For `lastbit probe`: a case whose first output is a * b^T, unscaled. May be null.
   Case (*plain_product)(Tensor a, Tensor b, DType output) = nullptr;
+  // What it gained after its release. A kernel gets those cases only if it asks for them.
+  Names features;
 };
 
 // Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include "conformance/generate/fit.hpp"
+#include "conformance/io/embedded.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
 
@@ -42,6 +44,29 @@ std::map<Configuration, Configuration> successors(const Report& before, const Re
   }
   return next;
 }
+
+// The cases that lastbit itself has dropped since an earlier build are no loss of the kernel's.
+class RetiredCases {
+ public:
+  RetiredCases(const Report& before, const Report& after) : before_(before) {
+    if (before.run.commit == after.run.commit || after.run.commit != built_commit()) return;
+    for (const Recipe& recipe : select_recipes({.tier = Tier::exhaustive, .features = {"all"}}))
+      current_.insert(recipe.id);
+    for (const Result& result : after.results) still_run_.insert(label_of(result.subject));
+  }
+
+  bool has(const Result& old) const {
+    if (!still_run_.contains(label_of(old.subject))) return false;
+    const Part* part = part_of(before_, old);
+    const std::string id(unfitted_id(old.case_id.substr(0, old.case_id.find('@'))));
+    return part != nullptr && part->request.shapes.empty() && !current_.contains(id);
+  }
+
+ private:
+  const Report& before_;
+  std::set<std::string> current_;
+  std::set<std::string> still_run_;
+};
 
 class Changes {
  public:
@@ -137,8 +162,14 @@ Comparison compare(const Report& before, const Report& after) {
         &now;
 
   Changes changes(same_inputs);
+  const RetiredCases retired(before, after);
+  Index retired_count = 0;
   for (const auto& [key, pair] : pairs) {
     const auto [old, now] = pair;
+    if (now == nullptr && retired.has(*old)) {
+      ++retired_count;
+      continue;
+    }
     if (old != nullptr && now != nullptr && old->subject.contract != now->subject.contract)
       notes.insert(fmt::format("the contract of {} went from {} to {}", now->subject.op,
                                old->subject.contract, now->subject.contract));
@@ -147,6 +178,8 @@ Comparison compare(const Report& before, const Report& after) {
                           now != nullptr && now->status == Status::pass;
     if (!untested) changes.compare(old, now);
   }
+  if (retired_count > 0)
+    notes.insert(fmt::format("{} of the old cases are no longer generated", retired_count));
   return {before.run.started, changes.list(), {notes.begin(), notes.end()}};
 }
 

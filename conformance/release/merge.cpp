@@ -6,7 +6,7 @@
 
 #include "conformance/release/journal.hpp"
 #include "conformance/release/replay.hpp"
-#include "conformance/report/summary.hpp"
+#include "conformance/report/coverage.hpp"
 
 namespace lastbit {
 namespace {
@@ -27,6 +27,7 @@ std::string label_of(const Part& part) {
   for (const std::vector<std::string>* names :
        {&request.ops, &request.dtypes, &request.kernels, &request.shapes})
     if (!names->empty()) label += fmt::format(", {}", fmt::join(*names, " "));
+  if (!request.limits.empty()) label += "," + request.limits;
   if (request.params != "{}") label += ", " + request.params;
   return label + (request.contract.empty() ? ")" : ", contract " + request.contract + ")");
 }
@@ -119,6 +120,7 @@ void absorb(Report& merged, Report& report) {
   for (const auto& [name, contract] : report.contracts)
     if (merged.contracts.try_emplace(name, contract).first->second.source != contract.source)
       add_new(merged.gaps, {"the reports have different contracts named " + name}, itself);
+  std::ranges::move(report.coverage, std::back_inserter(merged.coverage));
   std::ranges::move(report.parts, std::back_inserter(merged.parts));
   std::ranges::move(report.results, std::back_inserter(merged.results));
   if (merged.run.tier != report.run.tier) merged.run.tier = "mixed";
@@ -132,6 +134,8 @@ void require_results(Report& merged) {
     if (result.status != Status::skip) empty.erase(configuration_of(result.subject));
   for (const Configuration& configuration : empty)
     merged.missing.push_back(label_of(configuration) + " ran none of the selected cases");
+  // Reports that were stored without their coverage keep their verdict.
+  if (merged.missing.empty() && !merged.coverage.empty()) merged.missing = requests_not_run(merged);
 }
 
 }  // namespace
@@ -187,6 +191,7 @@ Report merge(std::vector<StoredReport> reports, const Path& folder) {
     if (result.failed()) result.status = Status::fail;
   if (std::ranges::count(merged.notes, all_shrunk_note) == 0)
     keep_one_reproducer_of_each_cause(merged);
+  settle_coverage(merged);
   merged.missing = faults_of_shards(merged.parts);
   if (!merged.missing.empty()) return merged;
   decide_bias_of(merged, folder);

@@ -2,7 +2,8 @@
 
 #include <set>
 
-#include "conformance/generate/suite.hpp"
+#include "conformance/generate/fit.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/installation.hpp"
 #include "conformance/judge/bias.hpp"
@@ -34,6 +35,7 @@ std::string command_for(const Part& part, const Result& result, const std::strin
     for (const auto& [name, value] : params_from_json(part.request.params))
       command += " --param " + shell_word(name + "=" + to_json(value));
   }
+  command += part.request.limits;
   if (!kernel.empty()) command += " --kernel " + shell_word(kernel);
   return runtime && result.subject.kernel == "graph_replay" ? command + " --graph" : command;
 }
@@ -49,7 +51,7 @@ bool has_a_shape_of(const Request& request, const Result& result) {
 }  // namespace
 
 bool is_in(const Shard& shard, const Result& result) {
-  return shard.count <= 1 || shard.holds(stable_hash(task_of(result)));
+  return shard.count <= 1 || shard.holds(stable_hash(unfitted_id(task_of(result))));
 }
 
 const Part* part_of(const Report& report, const Result& result) {
@@ -76,8 +78,8 @@ std::optional<Case> generated_case(const std::string& id, std::uint64_t seed,
   for (std::size_t i = 0; i < std::max<std::size_t>(shapes.size(), 1); ++i) {
     if (!shapes.empty()) selection = {selection.ops, {}, selection.tier, params, {shapes[i]}};
     try {
-      for (const Recipe& recipe : select_recipes(selection))
-        if (recipe.id == id) return recipe.build(seed);
+      if (const std::optional<Recipe> recipe = recipe_with_id(selection, id))
+        return recipe->build(seed);
     } catch (const InputError&) {
       // A model has shapes for some operations only.
       if (shapes.size() <= 1) throw;

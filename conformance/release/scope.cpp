@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "conformance/generate/fit.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -46,7 +48,7 @@ std::vector<std::string> Coverage::not_run(const Scope& scope, const std::string
   for (const Result& result : report_.results)
     if (result.status != Status::incomplete && result.subject.op != runtime_op &&
         configuration_of(result.subject) == configuration_of(backend))
-      ran.emplace(result.subject.kernel, result.case_id);
+      ran.emplace(result.subject.kernel, unfitted_id(result.case_id));
 
   std::map<Tier, std::vector<std::string>> absent;
   for (const Recipe& recipe : recipes_) {

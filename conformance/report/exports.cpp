@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "conformance/report/columns.hpp"
-#include "conformance/report/summary.hpp"
+#include "conformance/report/coverage.hpp"
 
 namespace lastbit {
 namespace {
@@ -65,6 +65,18 @@ std::string to_markdown(const Report& report) {
   if (!compiled.empty())
     items.push_back(fmt::format("compiled-only: {}", fmt::join(compiled, ", ")));
   text += section("Configurations", items);
+
+  items.clear();
+  for (const auto& [label, coverage] : coverage_groups(report, summary)) {
+    if (coverage.not_applicable.empty() && coverage.untested.empty() &&
+        describe_limits(coverage).empty())
+      continue;
+    std::vector<std::string> lines = describe(coverage);
+    if (!describe_limits(coverage).empty()) lines.push_back("limits: " + describe_limits(coverage));
+    items.push_back(fmt::format("{}: {}", label, fmt::join(lines, ". ")));
+  }
+  if (items.empty() && !report.coverage.empty()) items.emplace_back("every design was tested");
+  text += section("Coverage", items);
 
   items.clear();
   for (const Cause& cause : causes_of(report))

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "conformance/io/embedded.hpp"
+#include "conformance/report/coverage.hpp"
 
 namespace lastbit::html {
 namespace {
@@ -44,6 +45,19 @@ std::string failures(const Report& report, const Summary& summary) {
   std::string markup;
   for (const Cause& cause : causes_of(report)) markup += cause_section(cause, summary);
   return markup.empty() ? markup : element("h2", "Failures") + markup;
+}
+
+// What a pass does not cover. Each kernel's own section names its designs.
+std::string coverage(const Report& report, const Summary& summary) {
+  if (report.coverage.empty()) return "";
+  std::vector<Cells> rows = {{"kernel", "designs", "limits", "not looked for"}};
+  for (const auto& [label, own] : coverage_groups(report, summary))
+    if (!own.not_applicable.empty() || !own.untested.empty() || !describe_limits(own).empty())
+      rows.push_back({label, describe(own).front(), describe_limits(own),
+                      own.tested.empty() ? "any fault"
+                                         : fmt::format("{}", fmt::join(own.not_looked_for, "; "))});
+  return element("h2", "Coverage") +
+         (rows.size() == 1 ? element("p", "Every design was tested.") : table(rows));
 }
 
 std::string decision(const Report& report) {
@@ -169,5 +183,6 @@ std::string lastbit::to_html(const Report& report) {
                      name_of(summary.verdict), embedded_files().at("reports/templates/report.css"),
                      html::heading(report, summary) + html::matrix(report, summary) +
                          html::decision(report) + html::failures(report, summary) +
-                         html::kernels(report, summary) + html::environment(report));
+                         html::coverage(report, summary) + html::kernels(report, summary) +
+                         html::environment(report));
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "conformance/judge/error_map.hpp"
+#include "conformance/report/coverage.hpp"
 #include "conformance/report/html.hpp"
 
 namespace lastbit::html {
@@ -107,6 +108,11 @@ std::string kernels(const Report& report, const Summary& summary) {
                  : "",
         anchor(i));
     markup += figures(report, row) + histogram(row.statistics) + error_map(row) + "</div>";
+    if (const DesignCoverage* coverage = coverage_of(report, row.subject)) {
+      for (const std::string& line : describe(*coverage)) markup += element("p", line);
+      if (!coverage->tested.empty())
+        markup += element("p", fmt::format("tested: {}", fmt::join(coverage->tested, ", ")));
+    }
     for (const auto& [remark, cases] : remarks_of(row))
       markup += element("p", fmt::format("{} ({} case{})", remark, cases, cases == 1 ? "" : "s"));
     if (!row.would_meet.empty())

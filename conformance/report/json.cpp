@@ -8,6 +8,7 @@ namespace lastbit {
 
 constexpr std::span<const std::string_view> names_of(WaiverState) { return waiver_state_names; }
 constexpr std::span<const std::string_view> names_of(Trend) { return trend_names; }
+constexpr std::span<const std::string_view> names_of(Exclusion) { return exclusion_names; }
 
 void fields(auto& io, Statistics& counts) {
   io("elements", counts.elements);
@@ -67,6 +68,22 @@ void fields(auto& io, Result& result) {
   io.sparse("order", result.order);
   io.sparse("input_elements", result.input_elements);
   io.sparse("reproducer", result.reproducer);
+  io.sparse("design", result.design);
+  io.sparse("exclusion", result.exclusion);
+  io.sparse("limits", result.limits);
+}
+
+void fields(auto& io, DesignCoverage& coverage) {
+  fields(io, coverage.subject);
+  io("tested", coverage.tested);
+  io("not_applicable", coverage.not_applicable);
+  io("untested", coverage.untested);
+  io.sparse("left_out", coverage.left_out);
+  io.sparse("ruled_out", coverage.ruled_out);
+  io.sparse("not_looked_for", coverage.not_looked_for);
+  io.sparse("declared_limits", coverage.declared_limits);
+  io.sparse("found_limits", coverage.found_limits);
+  io.sparse("one_case", coverage.one_case);
 }
 
 void fields(auto& io, Shard& shard) {
@@ -87,6 +104,8 @@ void fields(auto& io, Part& part) {
   io("contract", part.request.contract);
   io("harness", part.request.harness);
   io.sparse("shapes", part.request.shapes);
+  io.sparse("limits", part.request.limits);
+  io.sparse("ops_implied", part.ops_implied);
   io("shard", part.shard);
   io("module", part.module);
   io("replay_arguments", part.replay_arguments);
@@ -179,6 +198,7 @@ void fields(auto& io, Report& report) {
   io.sparse("waivers", report.waivers);
   io.sparse("plan", report.plan);
   io.sparse("baseline", report.baseline);
+  io.sparse("coverage", report.coverage);
 }
 
 namespace {

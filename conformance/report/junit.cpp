@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "conformance/report/columns.hpp"
-#include "conformance/report/summary.hpp"
+#include "conformance/report/coverage.hpp"
 
 namespace lastbit {
 namespace {
@@ -88,6 +88,14 @@ std::string to_junit(const Report& report) {
       suite.properties.insert(suite.properties.end(), {{"device", backend->device},
                                                        {"driver", backend->driver},
                                                        {"compiler", backend->compiler}});
+    if (const DesignCoverage* coverage = coverage_of(report, row.subject))
+      suite.properties.insert(
+          suite.properties.end(),
+          {{"limits", describe_limits(*coverage)},
+           {"tested", fmt::format("{}", fmt::join(coverage->tested, " "))},
+           {"not_applicable", fmt::format("{}", fmt::join(coverage->not_applicable, " "))},
+           {"untested", fmt::format("{}", fmt::join(coverage->untested, " "))},
+           {"not_looked_for", fmt::format("{}", fmt::join(coverage->not_looked_for, "; "))}});
     for (const Result* result : row.results) add_result(suite, *result);
     xml += suite.text();
   }

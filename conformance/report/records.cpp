@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "conformance/generate/fit.hpp"
+
 namespace lastbit {
 
 bool matches(const std::vector<std::string>& patterns, const std::string& name) {
@@ -21,7 +23,9 @@ bool matches(const Scope& scope, const Configuration& configuration) {
 bool matches(const Scope& scope, const Result& result) {
   const Subject& subject = result.subject;
   return matches(scope.ops, subject.op) && matches(scope.kernels, subject.kernel) &&
-         matches(scope.dtypes, subject.dtype) && matches(scope.cases, result.case_id) &&
+         matches(scope.dtypes, subject.dtype) &&
+         (matches(scope.cases, result.case_id) ||
+          matches(scope.cases, std::string(unfitted_id(result.case_id)))) &&
          matches(scope, configuration_of(subject));
 }
 

@@ -45,7 +45,8 @@ struct Request {
   std::string params;               // as JSON
   std::string contract;             // a hash of the one that replaces the kernels' own
   std::string harness;              // lastbit's version and commit
-  std::vector<std::string> shapes;  // that replace the usual cases
+  std::vector<std::string> shapes;  // at which the designs are built
+  std::string limits;               // --size, --without and --with, as shell words
 
   auto operator<=>(const Request&) const = default;
 };
@@ -59,6 +60,24 @@ struct Part {
   std::string replay_arguments;
   bool required = false;
   bool finished = false;
+  bool ops_implied = false;  // the request's are the back end's own, which nobody asked for by name
+};
+
+// Which designs one kernel was tested with in one format. Each design is in one of the first three
+// lists.
+struct DesignCoverage {
+  Subject subject;
+  std::vector<std::string> tested;
+  std::vector<std::string> not_applicable;
+  std::vector<std::string> untested;
+  // Of those that do not apply: the ones that the run's selection left out, and the ones that the
+  // kernel's limits on size rule out.
+  std::vector<std::string> left_out;
+  std::vector<std::string> ruled_out;
+  std::vector<std::string> not_looked_for;  // the faults that the designs not tested are for
+  std::string declared_limits;
+  std::vector<std::string> found_limits;  // by asking
+  bool one_case = false;                  // the run was of one chosen case
 };
 
 // Lists of shell patterns. An empty list matches everything.

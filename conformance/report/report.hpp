@@ -62,6 +62,9 @@ struct Report {
   std::vector<Requirement> plan;
   std::optional<Comparison> baseline;
 
+  // Empty for results that were computed elsewhere, or by a release that did not record it.
+  std::vector<DesignCoverage> coverage;
+
   void record(const Contract& contract) {
     contracts[contract.name] = {contract.source, contract.verified()};
   }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "conformance/judge/error_map.hpp"
+#include "conformance/report/coverage.hpp"
 
 namespace lastbit {
 namespace {
@@ -139,6 +140,14 @@ Summary summarise(const Report& report) {
 
   for (SummaryRow& row : summary.rows) {
     decide(row);
+    // A shard has only some of each design's cases, so the merge decides.
+    if (const DesignCoverage* coverage = coverage_of(report, row.subject);
+        coverage != nullptr && report.run.shard.count == 1 && row.verdict != Status::fail &&
+        row.verdict != Status::incomplete)
+      if (const std::string gap = coverage_gap(*coverage, row); !gap.empty()) {
+        row.verdict = Status::incomplete;
+        row.reason = gap;
+      }
     if (row.verdict == Status::fail)
       summary.reasons.push_back(row.label + ": " + failure_reason(row));
   }

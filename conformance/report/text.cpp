@@ -1,10 +1,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "conformance/report/columns.hpp"
-#include "conformance/report/summary.hpp"
+#include "conformance/report/coverage.hpp"
 
 namespace lastbit {
 namespace {
@@ -100,6 +101,46 @@ std::string remarks_on(const Report& report, const Summary& summary) {
   return text.empty() ? text : "\n" + text;
 }
 
+// Kernels that were tested with every design need no lines of their own.
+std::string coverage_in(const Report& report, const Summary& summary) {
+  if (report.coverage.empty() || report.run.shard.count > 1) return "";
+  std::string text;
+  bool some_are_whole = false;
+  for (const auto& [label, coverage] : coverage_groups(report, summary)) {
+    if (coverage.not_applicable.empty() && coverage.untested.empty())
+      some_are_whole = true;
+    else
+      text += fmt::format("{}: {}\n", label, fmt::join(describe(coverage), "\n  "));
+  }
+  if (some_are_whole)
+    text +=
+        text.empty() ? "every design was tested\n" : "the others were tested with every design\n";
+  return "\n" + text;
+}
+
+// The rest of the verdict's line. Kernels whose limits differ each get a line below it.
+std::string limits_in(const Report& report, const Summary& summary) {
+  std::vector<std::pair<std::string, std::string>> lines;  // the kernel, and its limits
+  std::set<std::string> distinct;
+  for (const auto& [label, coverage] : coverage_groups(report, summary)) {
+    if (coverage.tested.empty() && coverage.ruled_out.empty()) continue;
+    const std::string limits = describe_limits(coverage);
+    distinct.insert(limits);
+    Subject kernel = coverage.subject;
+    kernel.dtype.clear();
+    if (!lines.empty() && lines.back().second == limits &&
+        lines.back().first.starts_with(label_of(kernel) + " "))
+      lines.back().first += label.substr(label_of(kernel).size());
+    else if (!limits.empty())
+      lines.emplace_back(label, limits);
+  }
+  if (lines.empty()) return "\n";
+  if (distinct.size() == 1) return fmt::format(", within the limits {}\n", *distinct.begin());
+  std::string text = ", within these limits:\n";
+  for (const auto& [label, limits] : lines) text += fmt::format("  {}: {}\n", label, limits);
+  return text;
+}
+
 }  // namespace
 
 std::string to_text(const Comparison& comparison) {
@@ -117,7 +158,7 @@ std::string to_text(const Report& report) {
   for (const Cause& cause : causes_of(report))
     if (cause.example->status == Status::fail && shown++ < failures_shown)
       text += example_of(cause, summary);
-  text += remarks_on(report, summary);
+  text += remarks_on(report, summary) + coverage_in(report, summary);
   if (report.baseline) text += "\nsince the baseline:\n" + to_text(*report.baseline);
 
   std::map<std::string, Index> executions;
@@ -126,9 +167,9 @@ std::string to_text(const Report& report) {
   counts.reserve(executions.size());
   for (const auto& [execution, cases] : executions)
     counts.push_back(fmt::format("{} {}", cases, execution));
-  text += fmt::format("\nverdict: {} ({} cases, {} failed)\n", name_of(summary.verdict),
+  text += fmt::format("\nverdict: {} ({} cases, {} failed){}", name_of(summary.verdict),
                       counts.empty() ? "0" : fmt::format("{}", fmt::join(counts, " and ")),
-                      summary.total.count(Status::fail));
+                      summary.total.count(Status::fail), limits_in(report, summary));
   for (const std::string& reason : summary.reasons) text += fmt::format("  {}\n", reason);
   return text;
 }

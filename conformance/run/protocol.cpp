@@ -19,6 +19,8 @@ void fields(auto& io, Execution& execution) {
   io("nan_places", execution.seen.nan_places);
   io("findings", execution.seen.findings);
   io("milliseconds", execution.milliseconds);
+  io("unavailable", execution.unavailable);
+  io("changed_earlier_outputs", execution.changed_earlier_outputs);
 }
 
 namespace {

@@ -38,10 +38,15 @@ struct Qualification {
   bool resume = false;   // and start from those of a run that was cut short
   // Tells the builds of a back end apart, by its name.
   std::map<std::string, std::string> module_hashes;
+
+  // If set, just this case runs, in the form that its id names. It is not refitted.
+  std::string case_id;
+  // The selection's operations are the back ends' own, so one that runs nothing is no gap.
+  bool ops_implied = false;
 };
 
-// Runs every selected kernel on every selected case. The results do not depend on `jobs`.
-// A shard leaves the bias test to the merge.
+// Runs every selected kernel on every selected case, fitted to what the kernel takes. The results
+// do not depend on `jobs`. A shard leaves the bias test and its coverage to the merge.
 Report qualify(const Qualification& plan);
 
 }  // namespace lastbit

@@ -8,8 +8,10 @@
 #include "conformance/io/embedded.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/judge/judge.hpp"
+#include "conformance/model/layout.hpp"
 #include "conformance/operation/operation.hpp"
 #include "conformance/report/summary.hpp"
+#include "conformance/trial/trial.hpp"
 
 namespace lastbit {
 namespace {
@@ -72,7 +74,16 @@ std::string c_string(std::string_view text) {
   return literal + '"';
 }
 
-std::string c_tensor(const std::string& name, const Tensor& tensor, bool is_output) {
+std::string c_bits(const Tensor& tensor) {
+  std::string bits;
+  for (Index flat = 0; flat < tensor.size(); ++flat)
+    bits += fmt::format("{}{:#x},", flat % 8 == 0 ? "\n      " : " ", tensor.bits(flat));
+  return fmt::format("(const uint64_t[]){{{}}}", bits.empty() ? "0" : bits);
+}
+
+// `earlier` is what an input holds in the call before a second call. It may be null.
+std::string c_tensor(const std::string& name, const Tensor& tensor, std::string_view role,
+                     Layout layout, const Tensor* earlier) {
   constexpr std::array<std::string_view, 8> float_codes = {
       "FLOAT", "FLOAT", "FLOAT", "BFLOAT", "E4M3", "E5M2", "E4M3FNUZ", "E5M2FNUZ"};
   const DType dtype = tensor.dtype();
@@ -80,13 +91,14 @@ std::string c_tensor(const std::string& name, const Tensor& tensor, bool is_outp
                                 : dtype == DType::boolean  ? "BOOL"
                                 : is_signed_integer(dtype) ? "INT"
                                                            : "UINT";
-  std::string bits;
-  for (Index flat = 0; flat < tensor.size(); ++flat)
-    bits += fmt::format("{}{:#x},", flat % 8 == 0 ? "\n      " : " ", tensor.bits(flat));
+  const auto list = [](const Shape& values) {
+    return fmt::format("{}", fmt::join(values.empty() ? Shape{0} : values, ", "));
+  };
   return fmt::format(
-      "    {{{}, {:d}, {{LASTBIT_CODE_{}, {}, 1}}, {}, {{{}}}, (const uint64_t[]){{{}}}}},\n",
-      c_string(name), is_output, code, 8 * size_of(dtype), tensor.rank(),
-      fmt::join(tensor.rank() > 0 ? tensor.shape() : Shape{0}, ", "), bits.empty() ? "0" : bits);
+      "    {{{}, {}, {{LASTBIT_CODE_{}, {}, 1}}, {}, {{{}}}, {{{}}}, {}, {}, {}}},\n",
+      c_string(name), role, code, 8 * size_of(dtype), tensor.rank(), list(tensor.shape()),
+      list(strides_for(tensor.shape(), layout)), misalignment_for(layout), c_bits(tensor),
+      earlier != nullptr ? c_bits(*earlier) : "NULL");
 }
 
 std::string c_param(const std::string& name, const ParamValue& value) {
@@ -106,22 +118,28 @@ std::string c_param(const std::string& name, const ParamValue& value) {
 
 std::string c_case(const Case& problem, const Tensors& expected, const Result& result,
                    const Watch& watch, std::uint64_t seed) {
-  std::string layout = result.layout;
-  if (layout.empty()) layout = layout_names[static_cast<std::size_t>(problem.layout)];
+  const Layout layout = result.layout.empty()
+                            ? problem.layout
+                            : enum_named<Layout>("layout", result.layout, layout_names);
+  const Case earlier = problem.second_call ? with_other_data(problem) : Case();
   std::string text = fmt::format(
       "/* The case that repro.c runs. An output holds its correctly rounded bits. */\n"
       "static const char op[] = {};\nstatic const char kernel_name[] = {};\n"
-      "static const char format[] = {};\nstatic const char layout[] = {};\n"
+      "static const char format[] = {};\nstatic const int second_call = {:d};\n"
       "static const uint64_t seed = {}u;\nstatic const int repeats = {};\n"
       "static const struct watch watch = {{{}, {}, {}, {}}};\n"
       "static const struct tensor tensors[] = {{\n",
       c_string(problem.op), c_string(result.subject.kernel),
-      c_string(name_of(first_format(problem))), c_string(layout), seed,
+      c_string(name_of(first_format(problem))), problem.second_call, seed,
       result.has(Kind::nondeterministic) ? 16 : 1, c_string(watch.output), watch.flat,
       c_number(watch.low), c_number(watch.high));
-  for (const auto& [name, tensor] : problem.inputs) text += c_tensor(name, tensor, false);
+  for (const auto& [name, tensor] : problem.inputs)
+    text += c_tensor(name, tensor, "INPUT", layout_of(problem, layout, name),
+                     earlier.optional_input(name));
   for (const OutputSpec& spec : outputs_of(problem))
-    text += c_tensor(spec.name, expected.at(spec.name), true);
+    text +=
+        c_tensor(spec.name, expected.at(spec.name), spec.optional ? "OPTIONAL_OUTPUT" : "OUTPUT",
+                 layout_of(problem, layout, spec.name), nullptr);
   text += "};\nstatic const lastbit_param params[] = {\n";
   for (const auto& [name, value] : problem.params) text += c_param(name, value);
   return text + "    {NULL, NULL, NULL, 0},\n};\n";
@@ -134,7 +152,8 @@ void export_case(const Path& folder, const Case& problem, const Result& result,
   const Truth truth = truth_of(problem);
   Tensors expected;
   for (const auto& [name, output] : truth) {
-    if (is_fp8(output.rounded.dtype())) reject("--export does not take outputs in an FP8 format");
+    if (!is_float(output.rounded.dtype()) || is_fp8(output.rounded.dtype()))
+      reject("--export does not take outputs of the type {}", name_of(output.rounded.dtype()));
     if (!output.undecided.empty())
       throw std::runtime_error(
           "the truth is undecided at the precision limit; nothing is exported");
@@ -146,11 +165,17 @@ void export_case(const Path& folder, const Case& problem, const Result& result,
         finding.kind != Kind::out_of_bounds)
       watch = watch_of(problem, truth, contract, expected, *finding.element);
 
+  Names output_names;
+  for (const ResultSpec& spec : operation_named(problem.op).signature->outputs)
+    output_names.push_back(spec.name);
+
   make_folder(folder / "lastbit");
   const auto& files = embedded_files();
   write_case(folder / "case.safetensors", problem);
+  if (problem.second_call) write_case(folder / "earlier.safetensors", with_other_data(problem));
   write_safetensors(folder / "expected.safetensors",
-                    {{"watched_output", watch.output},
+                    {{"outputs", fmt::format("{}", fmt::join(output_names, " "))},
+                     {"watched_output", watch.output},
                      {"watched_index", std::to_string(watch.flat)},
                      {"accepted_low", fmt::format("{}", watch.low)},
                      {"accepted_high", fmt::format("{}", watch.high)}},

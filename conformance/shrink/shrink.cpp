@@ -53,13 +53,14 @@ class Search {
   // Takes the case as the best so far, if it is valid and fails in the same way.
   bool accept(Case problem) {
     if (exhausted()) return false;
-    ++launches_;
-    work_left_ -= size_of(problem);
     try {
       complete(problem);
     } catch (const InputError&) {
       return false;
     }
+    if (!candidate_.limits.broken_by(problem).empty()) return false;
+    ++launches_;
+    work_left_ -= size_of(problem);
     Trial trial(std::move(problem), options_);
     Result result = trial.run(candidate_, session_);
     if (result.has(Kind::timeout)) work_left_ = 0;

@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 
 #include <cctype>
+#include <iostream>
 
 #include "conformance/generate/suite.hpp"
 #include "conformance/report/summary.hpp"
@@ -65,9 +66,50 @@ inline ConformanceMatcher ConformsTo(Case problem, const std::string& contract =
   return {std::move(problem), load_contract(contract)};
 }
 
-// The generated cases, for INSTANTIATE_TEST_SUITE_P on a TestWithParam<Recipe>.
+// After the tests of some generated cases, names the designs whose every test was skipped, and
+// fails if no element was judged. It says nothing where a filter has left some of them out.
+class GeneratedCoverage : public ::testing::Environment {
+ public:
+  explicit GeneratedCoverage(const std::vector<Recipe>& recipes) {
+    for (const Recipe& recipe : recipes)
+      cases_[recipe.id] = {
+          recipe.op + " " + std::string(name_of(recipe.dtype)) + " " + recipe.design,
+          recipe.traits.empty};
+  }
+
+  void TearDown() override {
+    std::set<std::string> seen;
+    std::map<std::string, bool> tested;
+    bool judged = false;
+    const ::testing::UnitTest& program = *::testing::UnitTest::GetInstance();
+    for (int i = 0; i < program.total_test_suite_count(); ++i)
+      for (int j = 0; j < program.GetTestSuite(i)->total_test_count(); ++j) {
+        const ::testing::TestInfo& test = *program.GetTestSuite(i)->GetTestInfo(j);
+        const auto found = cases_.find(test.value_param() != nullptr ? test.value_param() : "");
+        if (found == cases_.end() || !test.should_run()) continue;
+        const auto& [design, is_empty] = found->second;
+        seen.insert(found->first);
+        tested[design] = tested[design] || !test.result()->Skipped();
+        judged = judged || (!test.result()->Skipped() && !is_empty);
+      }
+    if (seen.size() < cases_.size()) return;
+    for (const auto& [design, was_tested] : tested)
+      if (!was_tested) std::cout << "lastbit: untested design: " << design << "\n";
+    if (!judged && cases_.size() > 1)
+      ADD_FAILURE() << "lastbit: no element of a generated case was judged";
+  }
+
+ private:
+  std::map<std::string, std::pair<std::string, bool>>
+      cases_;  // its design, and whether it is empty
+};
+
+// The generated cases, for INSTANTIATE_TEST_SUITE_P on a TestWithParam<Recipe>. The selection's
+// `sizes` and `without` fit them to the kernel.
 inline auto GeneratedCases(const Selection& selection) {
-  return ::testing::ValuesIn(select_recipes(selection));
+  const std::vector<Recipe> recipes = select_recipes(selection);
+  ::testing::AddGlobalTestEnvironment(new GeneratedCoverage(recipes));
+  return ::testing::ValuesIn(recipes);
 }
 
 // Names each of those tests after its case.

@@ -27,6 +27,10 @@ struct Execution {
   Observations seen;
   Layout layout = Layout::contiguous;  // the one really used
   std::vector<double> milliseconds;    // of each timed run
+  bool unavailable = false;  // a skip that comes from the device, and says nothing of the case
+  bool changed_earlier_outputs = false;  // which only a second call can show again
+
+  bool declined() const { return status == Status::skip && !unavailable; }
 };
 
 // One thread's connection to a back end. It outlives a kernel that crashes or hangs.

@@ -49,6 +49,12 @@ Subject Candidate::subject(DType dtype) const {
           std::string(name_of(dtype)), contract.name, backend.info.execution};
 }
 
+Execution Candidate::run(Session& session, const Launch& launch) const {
+  if (const std::string limit = limits.broken_by(launch.problem); !limit.empty())
+    return {Status::skip, "the kernel declares " + limit};
+  return session.run(launch);
+}
+
 std::vector<Candidate> candidates_of(const Backend& backend, const std::vector<std::string>& names,
                                      const std::optional<Contract>& contract) {
   std::vector<Candidate> candidates;
@@ -56,10 +62,29 @@ std::vector<Candidate> candidates_of(const Backend& backend, const std::vector<s
        ++i) {
     const KernelInfo& kernel = backend.info.kernels[i];
     if (passes_filter(names, kernel.name))
-      candidates.push_back(
-          {backend, i, contract ? *contract : declared_contract(kernel.contract, "declared")});
+      candidates.push_back({backend, i,
+                            contract ? *contract : declared_contract(kernel.contract, "declared"),
+                            Limits::parse(kernel.limits, operation_named(kernel.op))});
   }
   return candidates;
+}
+
+Case with_other_data(const Case& problem) {
+  Case other = problem;
+  other.second_call = false;
+  for (auto& [name, tensor] : other.inputs) {
+    const InputSpec& spec = *operation_named(problem.op).signature->input(name);
+    const Tensor& own = problem.input(name);
+    for (Index flat = 0; flat < own.size(); ++flat) {
+      // Larger values leave a larger maximum behind. Halving keeps a count or a share valid.
+      const double value = own.at(own.size() - 1 - flat);
+      tensor.set(flat, spec.range              ? ((*spec.range)[0] + value) / 2
+                       : !spec.counts.empty()  ? std::floor(value / 2)
+                       : is_float(own.dtype()) ? own.format().saturate(8 * value)
+                                               : value);
+    }
+  }
+  return other;
 }
 
 Result result_of(const Execution& execution) {
@@ -85,11 +110,12 @@ Result Trial::unjudged(const Candidate& candidate, const Execution& execution) c
 void Trial::look_for_changes(const Candidate& candidate, Session& session, Execution& first) const {
   const auto compare = [&](const Case& problem, std::uint64_t turn, std::string_view when,
                            const Filter& compares) {
-    const Execution other = session.run(launch_of(candidate, problem, turn));
+    const Execution other = candidate.run(session, launch_of(candidate, problem, turn));
     for (Finding finding : other.seen.findings) {
       finding.message += fmt::format(", {}", when);
       first.seen.findings.push_back(std::move(finding));
     }
+    first.changed_earlier_outputs = first.changed_earlier_outputs || other.changed_earlier_outputs;
     if (other.status != Status::pass) return;
     if (const auto finding = difference(first, other, Kind::nondeterministic, when, compares))
       first.seen.findings.push_back(*finding);
@@ -104,7 +130,15 @@ void Trial::look_for_changes(const Candidate& candidate, Session& session, Execu
 }
 
 Execution Trial::execute(const Candidate& candidate, Session& session) const {
-  Execution execution = session.run(launch_of(candidate, problem_, 0));
+  if (problem_.second_call) {
+    const Case other = with_other_data(problem_);
+    Execution earlier = candidate.run(session, launch_of(candidate, other, 1));
+    for (Finding& finding : earlier.seen.findings)
+      finding.message += ", in a first call with other data";
+    if (!earlier.seen.findings.empty()) earlier.status = Status::fail;
+    if (earlier.status != Status::pass) return earlier;
+  }
+  Execution execution = candidate.run(session, launch_of(candidate, problem_, 0));
   if (execution.status == Status::pass && options_.repeat && execution.seen.findings.empty())
     look_for_changes(candidate, session, execution);
   return execution;
@@ -116,7 +150,7 @@ Execution Trial::execute_graph(const Candidate& candidate, Session& session) con
   if (!candidate.contract.deterministic)
     return {Status::skip, "the kernel's contract does not promise the same bits twice"};
   Launch launch = launch_of(candidate, problem_, 0);
-  Execution direct = session.run(launch);
+  Execution direct = candidate.run(session, launch);
   if (direct.status != Status::pass) return direct;
   const Case other = operation_named(problem_.op).vary(problem_).changed;
   launch.captured_on = &other;
@@ -157,6 +191,9 @@ std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
     Result& result = results[submitters[i]] = std::move(judged[i]);
     result.subject = candidate.subject(first_format(problem_));
     result.layout = layout_names[static_cast<std::size_t>(execution.layout)];
+    if (problem_.second_call && result.failed())
+      result.notes.emplace_back(
+          "the kernel had just been called with other data of the same shapes");
   }
   return results;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "conformance/judge/pieces.hpp"
+#include "conformance/operation/limits.hpp"
 #include "conformance/trial/session.hpp"
 
 namespace lastbit {
@@ -10,10 +11,13 @@ struct Candidate {
   const Backend& backend;
   std::size_t position;
   Contract contract;
+  Limits limits;  // that it declares; it is never called outside them
 
   const KernelInfo& kernel() const { return backend.info.kernels[position]; }
   bool offers(std::string_view op, DType dtype) const;
   Subject subject(DType dtype) const;
+  // Declines a case outside the limits without a call.
+  Execution run(Session& session, const Launch& launch) const;
 };
 
 // The kernels of a back end that can run, less those whose names a non-empty `names` leaves out.
@@ -66,6 +70,9 @@ class Trial {
   Options options_;
   Pieces pieces_{problem_};
 };
+
+// The same shapes with other values in every input, for the call before a second call.
+Case with_other_data(const Case& problem);
 
 // The status, reason and findings of something that gave no outputs to judge.
 Result result_of(const Execution& execution);

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "conformance/model/layout.hpp"
 #include "conformance/operation/operation.hpp"
 #include "conformance/worker/placement.hpp"
 
@@ -69,9 +70,13 @@ class Call {
     if ((kernel_.flags & LASTBIT_KERNEL_WRITES_LSE) == 0)
       std::erase_if(output_specs_, [](const OutputSpec& spec) { return spec.optional; });
     for (const auto& [name, tensor] : launch.problem.inputs)
-      slots_.push_back({name, Role::input, {tensor.dtype(), tensor.shape(), layout}});
+      slots_.push_back({name,
+                        Role::input,
+                        {tensor.dtype(), tensor.shape(), layout_of(launch.problem, layout, name)}});
     for (const OutputSpec& spec : output_specs_)
-      slots_.push_back({spec.name, Role::output, {spec.dtype, spec.shape, layout}});
+      slots_.push_back({spec.name,
+                        Role::output,
+                        {spec.dtype, spec.shape, layout_of(launch.problem, layout, spec.name)}});
     for (const auto& [name, value] : launch.problem.params) add_param(name, value);
     call_ = {.op = launch.problem.op.c_str(),
              .params = params_.data(),
@@ -122,16 +127,21 @@ class Call {
     checked("the kernel", kernel_.run, &call_);
   }
 
-  void collect(Execution& execution) {
+  void collect(Execution& execution, EarlierOutputs& earlier) {
     execution.seen = {true, {nan_places_.begin(), nan_places_.end()}};
+    earlier.look_again(runtime_, execution);
     if (workspace_ && !workspace_->close_intact())
       execution.seen.findings.push_back(
           {Kind::out_of_bounds, "the kernel wrote outside its workspace"});
     for (Slot& slot : slots_) {
       Placement::Image image(slot.placement.bytes());
       checked("download", runtime_.download, image.data(), slot.buffer->get(), image.size());
-      slot.buffer->close();
-      if (slot.role == Role::output) execution.outputs[slot.name] = slot.placement.tensor_in(image);
+      if (slot.role == Role::output) {
+        execution.outputs[slot.name] = slot.placement.tensor_in(image);
+        earlier.keep(slot.name, std::move(slot.buffer), image);
+      } else {
+        slot.buffer->close();
+      }
       if (slot.role == Role::input &&
           std::memcmp(image.data(), slot.uploaded.data(), image.size()) == 0)
         continue;
@@ -196,20 +206,6 @@ class Call {
   std::set<std::string> nan_places_;
 };
 
-// The case's own layout if the kernel takes it, and otherwise the contiguous one.
-Layout layout_for(const Module& module, const Launch& launch) {
-  if (launch.problem.layout == Layout::contiguous ||
-      (module.kernel(launch.kernel).flags & LASTBIT_KERNEL_STRIDED) == 0)
-    return Layout::contiguous;
-  try {
-    Call(module, launch, launch.problem.layout).ask();
-    return launch.problem.layout;
-  } catch (const DeviceError& error) {
-    if (error.status() != LASTBIT_UNSUPPORTED) throw;
-    return Layout::contiguous;
-  }
-}
-
 void capture_and_replay(const lastbit_runtime& runtime, Call& call, void* stream,
                         const Launch& launch) {
   if (runtime.begin_capture == nullptr || runtime.end_capture == nullptr ||
@@ -249,11 +245,10 @@ std::vector<double> time_runs(const lastbit_runtime& runtime, Call& call, void* 
   return milliseconds;
 }
 
-}  // namespace
-
-Execution execute(const Module& module, const Launch& launch) {
+Execution execute_in(Layout layout, const Module& module, const Launch& launch,
+                     EarlierOutputs& earlier) {
   const lastbit_runtime& runtime = module.runtime();
-  Execution execution = {.layout = layout_for(module, launch)};
+  Execution execution = {.layout = layout};
   Call call(module, launch, execution.layout);
   call.ask();
   call.allocate();
@@ -267,9 +262,24 @@ Execution execute(const Module& module, const Launch& launch) {
   }
   if (launch.timed_runs > 0)
     execution.milliseconds = time_runs(runtime, call, stream.get(), launch.timed_runs);
-  call.collect(execution);
+  call.collect(execution, earlier);
   stream.close();
   return execution;
+}
+
+}  // namespace
+
+Execution execute(const Module& module, const Launch& launch, EarlierOutputs& earlier) {
+  // A kernel that declines the case's own layout may still take the contiguous one.
+  if (launch.problem.layout != Layout::contiguous &&
+      (module.kernel(launch.kernel).flags & LASTBIT_KERNEL_STRIDED) != 0) {
+    try {
+      return execute_in(launch.problem.layout, module, launch, earlier);
+    } catch (const DeviceError& error) {
+      if (error.status() != LASTBIT_UNSUPPORTED) throw;
+    }
+  }
+  return execute_in(Layout::contiguous, module, launch, earlier);
 }
 
 }  // namespace lastbit

@@ -13,7 +13,8 @@
 namespace lastbit {
 namespace {
 
-Execution perform(const Module& module, const Channel& channel, TensorFile request) {
+Execution perform(const Module& module, const Channel& channel, TensorFile request,
+                  EarlierOutputs& earlier) {
   Metadata metadata = request.metadata;
   if (metadata.contains("check")) {
     check_runtime(module.runtime(), metadata["check"]);
@@ -22,19 +23,23 @@ Execution perform(const Module& module, const Channel& channel, TensorFile reque
   const Case problem = case_from(std::move(request));
   Case captured;
   if (metadata.contains("captured")) captured.inputs = channel.receive().tensors;
-  return execute(module, {std::stoul(metadata["kernel"]), problem, std::stoull(metadata["seed"]),
-                          metadata.contains("captured") ? &captured : nullptr, std::nullopt,
-                          std::stoi(metadata["timed_runs"])});
+  return execute(module,
+                 {std::stoul(metadata["kernel"]), problem, std::stoull(metadata["seed"]),
+                  metadata.contains("captured") ? &captured : nullptr, std::nullopt,
+                  std::stoi(metadata["timed_runs"])},
+                 earlier);
 }
 
-Execution answer(const Module& module, const Channel& channel) {
+Execution answer(const Module& module, const Channel& channel, EarlierOutputs& earlier) {
   TensorFile request = channel.receive();
   const bool is_check = request.metadata.contains("check");
   try {
-    return perform(module, channel, std::move(request));
+    return perform(module, channel, std::move(request), earlier);
   } catch (const DeviceError& error) {
     if (error.status() == LASTBIT_UNSUPPORTED || error.status() == LASTBIT_UNAVAILABLE)
-      return {Status::skip, error.what()};
+      return {.status = Status::skip,
+              .reason = error.what(),
+              .unavailable = error.status() == LASTBIT_UNAVAILABLE};
     // A case too large for this device says nothing about the kernel.
     if (error.status() == LASTBIT_OUT_OF_MEMORY && !is_check)
       return {Status::incomplete, error.what()};
@@ -48,8 +53,9 @@ int serve(const Path& file) {
   const Channel channel(worker_descriptor);
   Module module(file);
   try {
+    EarlierOutputs earlier;
     channel.send(module.info());
-    while (module.info().unavailable.empty()) channel.send(answer(module, channel));
+    while (module.info().unavailable.empty()) channel.send(answer(module, channel, earlier));
   } catch (const PeerGone&) {
     module.close();
   }

@@ -6,14 +6,19 @@
 #include <sstream>
 
 #include "conformance/io/installation.hpp"
-#include "conformance/operation/operation.hpp"
+#include "conformance/operation/limits.hpp"
 
 namespace lastbit {
 namespace {
 
 std::string text_of(const char* text) { return text != nullptr ? text : ""; }
 
-const lastbit_plugin& load(const Path& file) {
+struct Loaded {
+  const lastbit_plugin& plugin;
+  Module::DeclareLimits limits;  // may be null
+};
+
+Loaded load(const Path& file) {
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) reject("it cannot be loaded: {}", dlerror());
   auto* entry =
@@ -24,10 +29,11 @@ const lastbit_plugin& load(const Path& file) {
   if (plugin->abi_version != LASTBIT_ABI_VERSION)
     reject("it has plug-in ABI version {}, and this release loads version {}", plugin->abi_version,
            LASTBIT_ABI_VERSION);
-  return *plugin;
+  return {*plugin,
+          reinterpret_cast<Module::DeclareLimits>(dlsym(library, "lastbit_kernel_limits"))};
 }
 
-KernelInfo describe_kernel(const lastbit_kernel& kernel) {
+KernelInfo describe_kernel(const lastbit_kernel& kernel, Module::DeclareLimits limits) {
   KernelInfo info = {.op = text_of(kernel.op),
                      .name = text_of(kernel.name),
                      .description = text_of(kernel.description),
@@ -38,6 +44,8 @@ KernelInfo describe_kernel(const lastbit_kernel& kernel) {
   std::istringstream words(text_of(kernel.formats));
   for (std::string word; words >> word;) info.formats.push_back(format_named(word));
   declared_contract(info.contract, "its contract");
+  if (limits != nullptr) info.limits = text_of(limits(&kernel));
+  naming("its limits", [&] { Limits::parse(info.limits, operation_named(info.op)); });
   return info;
 }
 
@@ -52,8 +60,9 @@ void require_memory_and_streams(const lastbit_runtime& runtime) {
 
 Module::Module(const Path& file) {
   try {
-    plugin_ = &load(file);
-    describe();
+    const Loaded loaded = load(file);
+    plugin_ = &loaded.plugin;
+    describe(loaded.limits);
     const int type = device().device_type;
     if (plugin_->runtime != nullptr) {
       require_memory_and_streams(*(runtime_ = plugin_->runtime));
@@ -65,7 +74,7 @@ Module::Module(const Path& file) {
         throw DeviceError(
             LASTBIT_UNAVAILABLE,
             fmt::format("it needs lastbit's {} back end, which was not built", lender));
-      const lastbit_plugin& shipped = load(lender_file);
+      const lastbit_plugin& shipped = load(lender_file).plugin;
       open(shipped);
       runtime_ = shipped.runtime;
     }
@@ -78,7 +87,7 @@ Module::Module(const Path& file) {
   }
 }
 
-void Module::describe() {
+void Module::describe(DeclareLimits limits) {
   info_ = {.name = text_of(plugin_->name),
            .execution = plugin_->execution != nullptr ? plugin_->execution : "hardware",
            .compiler = text_of(plugin_->compiler),
@@ -95,7 +104,7 @@ void Module::describe() {
   std::set<std::pair<std::string, std::string>> names;
   for (int i = 0; i < plugin_->kernel_count; ++i) {
     const KernelInfo& added = info_.kernels.emplace_back(
-        naming(fmt::format("kernel {}", i), [&] { return describe_kernel(kernel(i)); }));
+        naming(fmt::format("kernel {}", i), [&] { return describe_kernel(kernel(i), limits); }));
     // Kernels that share a name and differ in format still get a row each.
     const bool disjoint = !added.formats.empty();
     if (!names.emplace(added.op, added.name).second && !disjoint)

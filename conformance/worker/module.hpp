@@ -9,6 +9,8 @@ namespace lastbit {
 // A loaded and opened plug-in. It stays loaded until the process ends.
 class Module {
  public:
+  using DeclareLimits = decltype(&lastbit_kernel_limits);
+
   // Does not throw for a bad or unusable module: info().unavailable says why.
   explicit Module(const Path& file);
   void close();
@@ -19,7 +21,7 @@ class Module {
   lastbit_device device() const;
 
  private:
-  void describe();
+  void describe(DeclareLimits limits);
   void open(const lastbit_plugin& plugin);
 
   BackendInfo info_;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "conformance/model/layout.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -17,18 +19,6 @@ lastbit_dtype dlpack_type(DType dtype) {
       LASTBIT_CODE_UINT,  LASTBIT_CODE_UINT,  LASTBIT_CODE_UINT,     LASTBIT_CODE_UINT,
       LASTBIT_CODE_BOOL};
   return {codes[static_cast<std::size_t>(dtype)], static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
-Shape strides_for(const Shape& shape, Layout layout) {
-  Shape strides(shape.size());
-  Index stride = 1;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    const std::size_t axis = layout == Layout::transposed ? i : shape.size() - 1 - i;
-    strides[axis] = stride;
-    stride *= std::max<Index>(shape[axis], 1);
-    if (layout == Layout::padded) stride += 3;
-  }
-  return strides;
 }
 
 }  // namespace
@@ -47,7 +37,7 @@ Placement::Placement(DType dtype, Shape shape, Layout layout)
   const std::size_t data = element_count(shape_) == 0 ? 0 : span * size_of(dtype);
   // Larger tensors have longer rows, so an overrun of one row lands further out.
   const std::size_t guard = 4096 + std::min<std::size_t>(data, 1 << 16) / 256 * 256;
-  first_ = guard + (layout == Layout::unaligned ? size_of(dtype) : 0);
+  first_ = guard + misalignment_for(layout) * size_of(dtype);
   end_ = first_ + data;
   bytes_ = end_ + guard;
 }

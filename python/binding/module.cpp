@@ -7,9 +7,11 @@
 #include <cstring>
 
 #include "conformance/cli/commands.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/io/embedded.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/judge/pieces.hpp"
+#include "conformance/model/layout.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/run/modules.hpp"
@@ -71,20 +73,29 @@ class PythonSession : public Session {
   Execution run(const Launch& launch) override {
     const nb::gil_scoped_acquire gil;
     const Case& problem = launch.problem;
+    nb::dict placements;
+    for (const auto& [name, tensor] : problem.inputs) {
+      const Layout layout = layout_of(problem, problem.layout, name);
+      if (layout != Layout::contiguous)
+        placements[name.c_str()] =
+            nb::make_tuple(strides_for(tensor.shape(), layout), misalignment_for(layout));
+    }
     const nb::object answer =
         session_->attr("run")(launch.kernel, packed(problem.inputs), to_json(problem.params),
-                              std::string(layout_names[static_cast<std::size_t>(problem.layout)]),
-                              launch.timeout_seconds.value_or(0));
+                              placements, launch.timeout_seconds.value_or(0));
     Execution execution = {
         .status = enum_named<Status>("status", field(answer, "status"), status_names),
         .outputs = tensors_from(answer.attr("outputs")),
         .seen = {.nan_places = field<Strings>(answer, "nan_places")},
-        .layout = enum_named<Layout>("layout", field(answer, "layout"), layout_names)};
+        .layout = field<bool>(answer, "strided") ? problem.layout : Layout::contiguous,
+        .changed_earlier_outputs = field<bool>(answer, "changed_earlier_outputs")};
     if (execution.status == Status::fail)
       execution.seen.findings.push_back(
           {enum_named<Kind>("kind", field(answer, "kind"), kind_names), field(answer, "message")});
     else
       execution.reason = field(answer, "message");
+    for (const std::string& message : field<Strings>(answer, "stray_writes"))
+      execution.seen.findings.push_back({Kind::out_of_bounds, message});
     return execution;
   }
 
@@ -114,7 +125,8 @@ Backend backend_from(nb::handle binding) {
                             .name = field(kernel, "name"),
                             .description = field(kernel, "description"),
                             .contract = field(kernel, "contract"),
-                            .formats = formats_named(field<Strings>(kernel, "formats"))});
+                            .formats = formats_named(field<Strings>(kernel, "formats")),
+                            .limits = field(kernel, "limits")});
   return {std::move(info),
           [connect = shared(binding.attr("connect"))] {
             const nb::gil_scoped_acquire gil;
@@ -163,12 +175,16 @@ Selection selection_from(nb::handle chosen) {
   return {.ops = field<Strings>(chosen, "ops"),
           .dtypes = formats_named(field<Strings>(chosen, "dtypes")),
           .tier = enum_named<Tier>("tier", field(chosen, "tier"), tier_names),
-          .params = params_from_json(field(chosen, "params"))};
+          .params = params_from_json(field(chosen, "params")),
+          .shapes = field<Strings>(chosen, "shapes"),
+          .sizes = field<Strings>(chosen, "sizes"),
+          .without = field<Strings>(chosen, "without"),
+          .features = field<Strings>(chosen, "features")};
 }
 
 Case generated(const Selection& selection, const std::string& id, std::uint64_t seed) {
-  for (const Recipe& recipe : select_recipes(selection))
-    if (recipe.id == id) return recipe.build(seed);
+  if (const std::optional<Recipe> recipe = recipe_with_id(selection, id))
+    return recipe->build(seed);
   reject("no selected case has the id '{}'", id);
 }
 
@@ -177,7 +193,9 @@ std::string explain_failures(const Qualification& plan, const Report& report) {
   int left = failures_explained;
   for (const SummaryRow& row : summarise(report).rows) {
     if (row.verdict != Status::fail) continue;
-    const auto failure = std::ranges::find(row.results, Status::fail, &Result::status);
+    const auto failure = std::ranges::find_if(row.results, [](const Result* result) {
+      return result->status == Status::fail && !result->design.empty();
+    });
     if (failure == row.results.end() || left-- <= 0) continue;
     const Result& result = **failure;
     text +=
@@ -197,18 +215,18 @@ Outcome qualify_backend(nb::handle binding, nb::handle chosen, const std::string
   if (timeout > 0) plan.trial.timeout_seconds = timeout;
   plan.jobs = jobs;
   plan.folder = folder;
-  if (!only.empty()) plan.keeps = [&](const Recipe& recipe) { return recipe.id == only; };
+  plan.case_id = only;
+  plan.ops_implied = field<bool>(chosen, "ops_implied");
   if (!contract.empty()) plan.contract = contract_from(contract);
   const bool contract_has_name = contract.find('\n') == std::string::npos;
   if (contract_has_name) plan.contract_argument = contract;
 
   const nb::gil_scoped_release released;
   Report report = qualify(plan);
-  if (!only.empty() && report.results.empty()) generated(plan.selection, only, seed);
   // No command line can name a lambda, or a contract that is given as text.
   if (plan.backends.front().replay_arguments.empty() || !contract_has_name)
     for (Result& result : report.results)
-      if (result.status == Status::fail)
+      if (result.status == Status::fail && !result.design.empty())
         result.replay =
             fmt::format("the same call of lastbit.qualify, with case=\"{}\"", result.case_id);
   if (!folder.empty()) write_report(plan.folder, report);
@@ -219,7 +237,7 @@ nb::list list_cases(nb::handle chosen) {
   nb::list cases;
   for (const Recipe& recipe : select_recipes(selection_from(chosen)))
     cases.append(nb::make_tuple(recipe.id, recipe.op, std::string(name_of(recipe.dtype)),
-                                to_json(recipe.params)));
+                                to_json(recipe.params), recipe.design, recipe.traits.empty));
   return cases;
 }
 
@@ -231,6 +249,13 @@ nb::dict case_inputs(nb::handle chosen, const std::string& id, std::uint64_t see
     problem = generated(selection, id, seed);
   }
   return packed(problem.inputs);
+}
+
+Strings output_names(const std::string& op) {
+  Strings names;
+  for (const ResultSpec& output : operation_named(op).signature->outputs)
+    names.emplace_back(output.name);
+  return names;
 }
 
 // `repro_op` names the reproducer to run, or is empty for `lastbit` itself.
@@ -263,6 +288,10 @@ void define(nb::module_& module) {
   Strings ops;
   for (const Operation& operation : operations()) ops.emplace_back(operation.name);
   module.attr("ops") = ops;
+  module.def("outputs", output_names);
+  module.def("fault_sought_by", [](const std::string& op, const std::string& design) {
+    return fault_sought_by(op, design);
+  });
   module.attr("version") = std::string(built_version());
   module.def("truth", true_outputs);
   module.def("check", check_outputs);

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,14 @@ from lastbit._arrays import Array, pack, unpack
 from lastbit._core import InputError
 from lastbit._isolation import bind
 from lastbit._kernel import Backend, Function, Kernel
+from lastbit._limits import Names, Sizes, name_list, size_words
 from lastbit._naming import as_backend, backend_named, name_of
 from lastbit._report import Report
 from lastbit._session import named_outputs
 
 PathLike = str | os.PathLike[str]
+# "2x32x8x128x4096x128", a model's name, a tuple of lengths, or a list of any of these.
+Shape = str | Sequence[int] | Sequence[str | Sequence[int]]
 Qualifiable = Function | Kernel | Backend | str
 
 
@@ -67,10 +70,40 @@ class Selection:
     dtypes: list[str]
     tier: str
     params: str = "{}"
+    shapes: list[str] = field(default_factory=list)
+    sizes: list[str] = field(default_factory=list)
+    without: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    ops_implied: bool = False
 
 
-def _selection(op: Any, dtype: Any, tier: str, params: Mapping[str, Any]) -> Selection:
-    return Selection(_listed(op), list(map(_format_name, _listed(dtype))), tier, _as_json(params))
+def _shapes(shape: Any) -> list[str]:
+    shapes = _listed(shape)
+    if not any(isinstance(each, str | Sequence) for each in shapes):
+        return ["x".join(map(str, shapes))] if shapes else []
+    return [each if isinstance(each, str) else "x".join(map(str, _listed(each))) for each in shapes]
+
+
+def _selection(
+    op: Any,
+    dtype: Any,
+    tier: str,
+    params: Mapping[str, Any],
+    shape: Shape | None,
+    sizes: Sizes | None,
+    without: Names | None,
+    features: Names | None,
+) -> Selection:
+    return Selection(
+        _listed(op),
+        list(map(_format_name, _listed(dtype))),
+        tier,
+        _as_json(params),
+        _shapes(shape),
+        size_words(sizes),
+        name_list(without),
+        name_list(features),
+    )
 
 
 def truth(
@@ -92,11 +125,11 @@ def check(
     jobs: int | None = None,
     **params: Any,
 ) -> Report:
-    """Judges outputs that are already computed: a dict, or `y` alone.
+    """Judges outputs that are already computed: a dict, a tuple, or the first alone.
 
     `contract` is a shipped contract's name, a file, or TOML text.
     """
-    tensors = pack(inputs), pack(named_outputs(outputs))
+    tensors = pack(inputs), pack(named_outputs(op, outputs))
     return Report(*_core.check(op, _as_json(params), *tensors, os.fspath(contract), _threads(jobs)))
 
 
@@ -123,6 +156,10 @@ def qualify(
     contract: PathLike | None = None,
     seed: int = 1,
     case: str | None = None,
+    sizes: Sizes | None = None,
+    without: Names | None = None,
+    features: Names | None = None,
+    shape: Shape | None = None,
     strided: bool = False,
     isolate: bool = False,
     timeout: float | None = None,
@@ -137,6 +174,10 @@ def qualify(
     the cases with that value of a parameter. With one job the kernel runs on the caller's thread.
     `isolate` runs it in a spawned process, so that a crash or a hang is a finding. `out` is a
     folder for the report and the failing cases.
+
+    The cases are built at sizes that the kernel takes. `sizes` and `without` declare those and the
+    inputs that it lacks; otherwise they are found from what it declines. `shape` gives the one size
+    to use, and `features` the newer features.
     """
     if timeout is not None and not isolate:
         raise InputError("timeout needs isolate=True: a kernel in this process cannot be stopped")
@@ -151,9 +192,10 @@ def qualify(
     if not ops and not backend.unavailable:
         raise InputError(f"say which op the kernel computes: one of {', '.join(_core.ops)}")
     replay_arguments = f"--backend {shlex.quote(name)}" if name else ""
+    selection = _selection(ops, dtype, tier, params, shape, sizes, without, features)
     outcome = _core.qualify(
         bind(backend, isolate=isolate, replay_arguments=replay_arguments),
-        _selection(ops, dtype, tier, params),
+        replace(selection, ops_implied=not _listed(op)),
         case or "",
         _checked_seed(seed),
         os.fspath(contract or ""),
@@ -173,27 +215,47 @@ class Case:
     dtype: str
     params: dict[str, Any] = field(compare=False)
     seed: int = 1
+    design: str = field(default="", compare=False)
+    """What it is for. The cases of one design look for one kind of fault."""
+    is_empty: bool = field(default=False, compare=False)
+    """Whether one of its tensors has no elements."""
+    shape: tuple[str, ...] = ()
+    shape_params: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The parameters that were set together with `shape`."""
 
     @property
     def inputs(self) -> dict[str, Array]:
         """New arrays each time."""
-        selection = Selection([self.op], [self.dtype], "exhaustive")
+        params = _as_json(self.shape_params)
+        selection = Selection([self.op], [self.dtype], "exhaustive", params, list(self.shape))
         return unpack(_core.case_inputs(selection, self.id, self.seed))
 
     def qualify(self, kernel: Qualifiable, **options: Any) -> Report:
         """`lastbit.qualify` on this case alone."""
+        options = {"shape": self.shape, **self.shape_params, **options}
         return qualify(
             kernel, self.op, self.dtype, "exhaustive", case=self.id, seed=self.seed, **options
         )
 
 
 def cases(
-    op: str | Sequence[str], dtype: Any = None, tier: str = "smoke", *, seed: int = 1, **params: Any
+    op: str | Sequence[str],
+    dtype: Any = None,
+    tier: str = "smoke",
+    *,
+    seed: int = 1,
+    sizes: Sizes | None = None,
+    without: Names | None = None,
+    features: Names | None = None,
+    shape: Shape | None = None,
+    **params: Any,
 ) -> list[Case]:
-    """The cases that `qualify` would run."""
+    """The cases that `qualify` would run on a kernel that declines none."""
+    selection = _selection(op, dtype, tier, params, shape, sizes, without, features)
+    shapes = tuple(selection.shapes)
+    shape_params = params if shapes else {}
+    _checked_seed(seed)
     return [
-        Case(case_id, case_op, case_dtype, json.loads(case_params), _checked_seed(seed))
-        for case_id, case_op, case_dtype, case_params in _core.cases(
-            _selection(op, dtype, tier, params)
-        )
+        Case(name, own_op, own_dtype, json.loads(own), seed, design, is_empty, shapes, shape_params)
+        for name, own_op, own_dtype, own, design, is_empty in _core.cases(selection)
     ]

@@ -88,24 +88,30 @@ def pack(arrays: Mapping[str, Any]) -> Packed:
     return packed
 
 
-def unpack(packed: Packed, layout: str = "contiguous") -> dict[str, Array]:
+def unpack(packed: Packed) -> dict[str, Array]:
+    """Writable copies."""
     return {
-        name: _placed(np.frombuffer(data, DTYPES[spelling]).reshape(shape), layout)
+        name: np.frombuffer(data, DTYPES[spelling]).reshape(shape).copy()
         for name, (spelling, shape, data) in packed.items()
     }
 
 
-def _placed(array: Array, layout: str) -> Array:
-    """A writable copy. Gaps between a float's rows hold NaN, so that reading them shows."""
-    if layout == "transposed":
-        return array.copy(order="F")
-    if layout == "contiguous" or array.ndim == 0:
-        return array.copy()
-    filler = 1 if array.dtype.kind in "iub" else np.nan
-    if layout == "padded":
-        storage = np.full((*array.shape[:-1], array.shape[-1] + 3), filler, array.dtype)
-        view = storage[..., :-3]
-    else:
-        view = np.full(array.size + 1, filler, array.dtype)[1:].reshape(array.shape)
-    view[...] = array
-    return view
+def allocation_of(value: Any) -> tuple[int, int] | None:
+    """The first and the end address of the memory that a changeable array is a view of."""
+    if _is_instance(value, "torch", "Tensor"):
+        storage = value.untyped_storage()
+        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    if _is_instance(value, "cupy", "ndarray"):
+        return value.data.mem.ptr, value.data.mem.ptr + value.data.mem.size
+    if not isinstance(value, np.ndarray):
+        return None
+    while isinstance(value.base, np.ndarray):
+        value = value.base
+    if _is_instance(value.base, "torch", "Tensor"):
+        return allocation_of(value.base)
+    reaches = [(length - 1) * step for length, step in zip(value.shape, value.strides, strict=True)]
+    first = value.ctypes.data
+    return (
+        first + sum(min(reach, 0) for reach in reaches),
+        first + sum(max(reach, 0) for reach in reaches) + value.itemsize,
+    )

@@ -17,6 +17,7 @@ import cloudpickle
 
 from lastbit._arrays import Packed
 from lastbit._core import InputError
+from lastbit._guards import Placements
 from lastbit._kernel import Backend, Kernel
 from lastbit._session import Binding, Execution, LocalSession, describe
 
@@ -113,7 +114,7 @@ class IsolatedSession:
         return child.end(patience)
 
     def run(
-        self, kernel: int, inputs: Packed, params: str, layout: str, timeout: float
+        self, kernel: int, inputs: Packed, params: str, placements: Placements, timeout: float
     ) -> Execution:
         child, refusal = (self._child, "") if self._child else self._start()
         if refusal:
@@ -121,7 +122,7 @@ class IsolatedSession:
         elements = sum(math.prod(shape) for _, shape, _ in inputs.values())
         seconds = timeout or _BASE_SECONDS + _SECONDS_PER_ELEMENT * elements
         try:
-            execution = child.ask(pickle.dumps((kernel, inputs, params, layout, 0)), seconds)
+            execution = child.ask(pickle.dumps((kernel, inputs, params, placements, 0)), seconds)
         except TimeoutError:
             self._end(child, patience=0)
             return Execution("fail", f"the kernel did not finish within {seconds:.3g} s", "timeout")

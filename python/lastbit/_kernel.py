@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from lastbit._limits import Names, Sizes, declaration
+
 Inputs = dict[str, Any]
 Params = dict[str, Any]
-# Returns a dict of outputs, or `y` alone, or the pair `(y, lse)`, or any of these in an Observed.
+# Returns a dict of outputs, a tuple of them in order, the first alone, or any of these in an
+# Observed.
 Function = Callable[[Inputs, Params], Any]
 
 
 class Unsupported(Exception):
-    """A kernel raises this to decline a case, which is then skipped with the given reason."""
+    """A kernel raises this to decline a case, which is then refitted, or skipped for that reason."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,18 @@ class Kernel:
     contract: str = ""
     """A shipped contract's name, or TOML text. Empty declares `default`."""
     strided: bool = False
-    """Whether it also takes padded, transposed and unaligned inputs."""
+    """Whether it also takes inputs that are not contiguous or not aligned."""
     description: str = ""
+    sizes: Sizes | None = field(default=None, hash=False)
+    """The lengths that it takes, such as {"D": [64, 128], "Sk": "1..8192"}."""
+    without: Names = ()
+    """The optional inputs that it lacks."""
+    features: Names = ()
+    """The newer features that it has."""
+
+    @property
+    def limits(self) -> str:
+        return declaration(self.sizes, self.without, self.features)
 
 
 def host_processor() -> str:

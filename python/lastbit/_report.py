@@ -58,6 +58,8 @@ class Report:
         """Those that were judged. Skipped ones are not among them."""
         self.failed_cases: int = self.data["failed_cases"]
         self.skipped_cases: int = self.data["skipped_cases"]
+        self.coverage: list[dict[str, Any]] = self.data.get("coverage", [])
+        """For each kernel and format, the designs `tested`, `not_applicable` and `untested`."""
         self.max_ulp = float(self.data["max_ulp"])
 
     @cached_property

@@ -3,12 +3,14 @@
 import json
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from lastbit._arrays import Packed, pack, unpack
+from lastbit import _core
+from lastbit._arrays import Packed, pack
 from lastbit._core import InputError
+from lastbit._guards import EarlierOutputs, GuardedInputs, Placements
 from lastbit._kernel import Backend, Kernel, Observed, Unsupported
 
 
@@ -19,14 +21,16 @@ class Execution:
     kind: str = ""  # of the finding, for a failure
     outputs: Packed = field(default_factory=dict)
     nan_places: Sequence[str] = ()
-    layout: str = "contiguous"
+    strided: bool = False  # whether the kernel got the layouts that were asked for
+    stray_writes: Sequence[str] = ()
+    changed_earlier_outputs: bool = False
 
 
 class Session(Protocol):
     """One thread's connection to a back end. A `timeout` of 0 asks for the default."""
 
     def run(
-        self, kernel: int, inputs: Packed, params: str, layout: str, timeout: float
+        self, kernel: int, inputs: Packed, params: str, placements: Placements, timeout: float
     ) -> Execution: ...
 
 
@@ -51,36 +55,66 @@ def describe(error: BaseException) -> str:
     return printable(text.strip() + place)
 
 
-def named_outputs(returned: Any) -> Mapping[str, Any]:
+def named_outputs(op: str, returned: Any) -> Mapping[str, Any]:
     if isinstance(returned, Mapping):
         return returned
-    if isinstance(returned, tuple) and len(returned) == 2 and hasattr(returned[0], "shape"):
-        return {"y": returned[0], "lse": returned[1]}
-    return {"y": returned}
+    names = _core.outputs(op)
+    if not isinstance(returned, tuple) or not returned or not hasattr(returned[0], "shape"):
+        return {names[0]: returned}
+    # A tuple of NumPy's scalars is one array.
+    if len(returned) != 2 and len(names) == 1 and returned[0].shape == ():
+        return {names[0]: returned}
+    # What follows the operation's outputs is named by its place, and is not judged.
+    return dict(zip([*names, *map(str, range(len(names), len(returned)))], returned, strict=False))
 
 
 class LocalSession:
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         self._kernels = kernels
+        self._earlier = EarlierOutputs()
+        self._last_kernel = -1
 
     def run(
-        self, kernel: int, inputs: Packed, params: str, layout: str, timeout: float
+        self, kernel: int, inputs: Packed, params: str, placements: Placements, timeout: float
     ) -> Execution:
         chosen = self._kernels[kernel]
-        layout = layout if chosen.strided else "contiguous"
-        arrays = unpack(inputs, layout)
+        # Two kernels of one library may share their buffers.
+        if kernel != self._last_kernel:
+            self._earlier.forget()
+        self._last_kernel = kernel
+        if chosen.strided and placements:
+            execution = self._call(chosen, GuardedInputs(inputs, placements), params)
+            # A kernel that declines the case's own layout may still take the contiguous one.
+            if execution.status != "skip":
+                return replace(execution, strided=True)
+        return self._call(chosen, GuardedInputs(inputs, {}), params)
+
+    def _call(self, kernel: Kernel, inputs: GuardedInputs, params: str) -> Execution:
+        execution = self._outputs_of(kernel, inputs, params)
+        if execution.status != "pass":
+            self._earlier.forget()
+        return execution
+
+    def _outputs_of(self, kernel: Kernel, inputs: GuardedInputs, params: str) -> Execution:
         try:
-            returned = chosen.function(arrays, json.loads(params))
+            returned = kernel.function(inputs.arrays(), json.loads(params))
             if returned is NotImplemented:
                 raise Unsupported
             seen = returned if isinstance(returned, Observed) else Observed(returned)
+            named = named_outputs(kernel.op, seen.outputs)
             # A device may report its error only now, when the outputs are read.
-            outputs = pack(named_outputs(seen.outputs))
+            outputs = pack(named)
+            changed = self._earlier.replace(named, outputs)
         except Unsupported as declined:
             return Execution("skip", printable(str(declined)) or "the kernel declines the case")
         except InputError as error:
             return Execution("fail", printable(str(error)), "runtime")
         except (Exception, SystemExit) as error:
             return Execution("fail", f"the kernel raised {describe(error)}", "runtime")
-        places = [printable(str(place)) for place in seen.nan_places]
-        return Execution("pass", outputs=outputs, nan_places=places, layout=layout)
+        return Execution(
+            "pass",
+            outputs=outputs,
+            nan_places=[printable(str(place)) for place in seen.nan_places],
+            stray_writes=inputs.stray_writes() + changed,
+            changed_earlier_outputs=bool(changed),
+        )

@@ -7,13 +7,18 @@
 
 enum { MAX_RANK = 32, MAX_TENSORS = 12, GUARD = 4096, FILLER = 0xFF };
 
+enum role { INPUT, OUTPUT, OPTIONAL_OUTPUT };
+
 struct tensor {
   const char* name;
-  int is_output;
+  enum role role;
   lastbit_dtype dtype;
   int32_t rank;
   int64_t shape[MAX_RANK];
+  int64_t strides[MAX_RANK];
+  int misalignment; /* in elements */
   const uint64_t* bits;
+  const uint64_t* earlier_bits; /* of an input, in the call before a second call */
 };
 
 /* One element, and the values that the contract accepts for it. */
@@ -89,19 +94,24 @@ static size_t place_of(int t, int64_t flat) {
   return slots[t].first + offset * (tensors[t].dtype.bits / 8);
 }
 
-static void lay_out(int t, const char* how, int32_t device_type) {
+static void fill(int t, const uint64_t* bits) {
+  const size_t size = tensors[t].dtype.bits / 8;
+  for (int64_t i = 0; tensors[t].role == INPUT && i < lastbit_element_count(&arguments[t].tensor);
+       ++i)
+    memcpy(slots[t].before + place_of(t, i), &bits[i], size);
+}
+
+static void lay_out(int t, int strided, int32_t device_type) {
   const struct tensor* tensor = &tensors[t];
   struct slot* slot = &slots[t];
   const size_t size = tensor->dtype.bits / 8;
-  int64_t stride = 1;
-  for (int i = 0; i < tensor->rank; ++i) {
-    const int axis = strcmp(how, "transposed") == 0 ? i : tensor->rank - 1 - i;
-    slot->strides[axis] = stride;
-    stride =
-        stride * (tensor->shape[axis] ? tensor->shape[axis] : 1) + (strcmp(how, "padded") ? 0 : 3);
+  int64_t span = 1;
+  for (int axis = tensor->rank - 1; axis >= 0; --axis) {
+    slot->strides[axis] = strided ? tensor->strides[axis] : span;
+    if (tensor->shape[axis] > 0) span += (tensor->shape[axis] - 1) * slot->strides[axis];
   }
-  slot->first = GUARD + (strcmp(how, "unaligned") ? 0 : size);
-  slot->bytes = slot->first + stride * size + GUARD;
+  slot->first = GUARD + (strided ? tensor->misalignment * size : 0);
+  slot->bytes = slot->first + span * size + GUARD;
   slot->before = malloc(slot->bytes);
   slot->after = malloc(slot->bytes);
   require(slot->before && slot->after, 2, "out of memory");
@@ -117,8 +127,7 @@ static void lay_out(int t, const char* how, int32_t device_type) {
   const int fnuz =
       tensor->dtype.code == LASTBIT_CODE_E4M3FNUZ || tensor->dtype.code == LASTBIT_CODE_E5M2FNUZ;
   memset(slot->before, fnuz ? 0x80 : FILLER, slot->bytes); /* NaNs */
-  for (int64_t i = 0; !tensor->is_output && i < lastbit_element_count(&arguments[t].tensor); ++i)
-    memcpy(slot->before + place_of(t, i), &tensor->bits[i], size);
+  fill(t, tensor->bits);
 }
 
 static double decode(uint64_t bits, lastbit_dtype dtype) {
@@ -146,7 +155,8 @@ static int inspect(int t, int run) {
   int faults = run > 0 && memcmp(image, slot->after, slot->bytes) != 0;
   if (faults) printf("%s changed between two runs\n", tensor->name);
   memcpy(slot->after, image, slot->bytes);
-  for (int64_t i = 0; tensor->is_output && i < lastbit_element_count(&arguments[t].tensor); ++i) {
+  for (int64_t i = 0; tensor->role != INPUT && i < lastbit_element_count(&arguments[t].tensor);
+       ++i) {
     uint64_t bits = 0;
     memcpy(&bits, image + place_of(t, i), size);
     memset(image + place_of(t, i), FILLER, size);
@@ -161,7 +171,7 @@ static int inspect(int t, int run) {
            watch.high);
   }
   if (memcmp(image, slot->before, slot->bytes) != 0) {
-    printf("the kernel wrote %s %s\n", tensor->is_output ? "outside" : "in or around its input",
+    printf("the kernel wrote %s %s\n", tensor->role != INPUT ? "outside" : "in or around its input",
            tensor->name);
     ++faults;
   }
@@ -190,11 +200,11 @@ int main(int argc, char** argv) {
                        .kernel_data = kernel->data,
                        .report_nan = report_nan};
   int count = sizeof tensors / sizeof *tensors;
-  if (!strcmp(tensors[count - 1].name, "lse") && !(kernel->flags & LASTBIT_KERNEL_WRITES_LSE))
+  while (tensors[count - 1].role == OPTIONAL_OUTPUT && !(kernel->flags & LASTBIT_KERNEL_WRITES_LSE))
     --count;
   for (int t = 0; t < count; ++t) {
-    lay_out(t, kernel->flags & LASTBIT_KERNEL_STRIDED ? layout : "contiguous", device_type);
-    ++*(tensors[t].is_output ? &call.output_count : &call.input_count);
+    lay_out(t, (kernel->flags & LASTBIT_KERNEL_STRIDED) != 0, device_type);
+    ++*(tensors[t].role != INPUT ? &call.output_count : &call.input_count);
   }
   call.outputs = arguments + call.input_count;
   require(!kernel->supports || kernel->supports(&call, &message) == LASTBIT_OK, 2, "declined:");
@@ -203,13 +213,15 @@ int main(int argc, char** argv) {
   require(!runtime || runtime->create_stream(&call.stream, &message) == LASTBIT_OK, 2, "stream:");
 
   int faults = 0;
-  for (int run = 0; run < repeats && faults == 0; ++run) {
+  /* Run -1 is the call with other data that comes before a second call. */
+  for (int run = -second_call; run < repeats && faults == 0; ++run) {
+    for (int t = 0; t < count; ++t) fill(t, run < 0 ? tensors[t].earlier_bits : tensors[t].bits);
     call.seed = seed + run;
     for (int t = 0; t < count; ++t) copy(slots[t].device, slots[t].before, slots[t].bytes, 1);
     require(kernel->run(&call, &message) == LASTBIT_OK, 1, "the kernel failed:");
     require(!runtime || runtime->synchronize(call.stream, &message) == LASTBIT_OK, 1,
             "synchronize:");
-    for (int t = 0; t < count; ++t) faults += inspect(t, run);
+    for (int t = 0; run >= 0 && t < count; ++t) faults += inspect(t, run);
   }
   puts(faults            ? "the fault shows"
        : watch.flat >= 0 ? "the fault does not show"

@@ -44,12 +44,16 @@ def main() -> int:
     inputs, case = load("case.safetensors")
     expected, watch = load("expected.safetensors")
     kernel = getattr(importlib.import_module(module), function)
+    if "second_call" in case:
+        kernel(load("earlier.safetensors")[0], json.loads(case["params"]))
     outputs = kernel(inputs, json.loads(case["params"]))
 
     name, flat = watch["watched_output"], int(watch["watched_index"])
     if flat < 0:
         print("the kernel returned; the fault is at no element, so nothing else is tested")
         return 0
+    if isinstance(outputs, tuple):
+        outputs = dict(zip(watch["outputs"].split(), outputs, strict=False))
     output = outputs[name] if isinstance(outputs, dict) else outputs
     value = np.float64(float(output.reshape(-1)[flat]))
     got = float(value.astype(expected[name].dtype))

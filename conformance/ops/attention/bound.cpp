@@ -65,7 +65,9 @@ struct KeyHead {
   KeyHead(const AttentionProblem& problem, Index index, const AttentionModel& model)
       : v_least(problem.depth(), infinity),
         v_most(problem.depth(), -infinity),
-        sums(sums_of(problem, index, model)) {}
+        sums(sums_of(problem, index, model)) {
+    sums.raise_query_floor(model.query_floor(scale_of(problem)));
+  }
 
  private:
   HeadSums sums_of(const AttentionProblem& problem, Index index, const AttentionModel& model) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "conformance/generate/suite.hpp"
+#include "reference/ops/attention/attention.hpp"
 
 namespace lastbit {
 
@@ -21,19 +22,31 @@ struct Place {
   Index column;
 };
 
-// A case being built. Every design finds q, k and v filled with random values.
+// A case being built. Every design finds q, k and v filled with random values, and the
+// optional inputs that the case has in their final shapes and types.
 struct AttentionDraft {
   AttentionSize size;
   const Format& format;
   double scale;
   Tensors inputs;
+  Causal causal = Causal::none;
+  Window window;
+  Index first_batch = 0;  // where the batches are shared out among several cases
 
   using Value = std::function<double(Place)>;
   void fill(const std::string& name, const Value& value);
+  // Only the first `count` columns, or as many as there are.
+  void fill_columns(const std::string& name, Index count, const Value& value);
   // Replaces the elements for which `where` holds.
   void overwrite(const std::string& name, double value, const std::function<bool(Place)>& where);
   void add(const std::string& name, DType dtype, const Shape& shape, const Value& value);
   Shape score_shape() const { return {size.batches, size.query_heads, size.queries, size.keys}; }
+  // Numbers the queries of all batches and heads, so that a kernel of one query sees every kind.
+  Index turn(Place at) const {
+    return ((first_batch + at.batch) * size.query_heads + at.head) * size.queries + at.row;
+  }
+  // The keys that the ranges, causality and the window leave to a query.
+  KeyRange reach(Place at) const;
 };
 
 using AttentionDesign = std::function<void(Random&, AttentionDraft&)>;
@@ -49,6 +62,11 @@ void peaked(Random& random, AttentionDraft& draft);
 void ramps(Random& random, AttentionDraft& draft);
 // Each query picks out one key, and between them they pick the last keys and every tile's ends.
 void lone_keys(Random& random, AttentionDraft& draft);
+// Four queries in five pick out the key just inside or just outside one end of their reach. Unlike
+// `ramps` it stays sharp at any length. It follows the ranges.
+void keys_at_edges(Random& random, AttentionDraft& draft);
+// A few keys take most of the weight, and the many faint ones together decide the output.
+void sinks(Random& random, AttentionDraft& draft);
 // Equal scores, and values that mark each stretch of keys in a column of its own.
 void flat(Random& random, AttentionDraft& draft);
 // The values are an identity matrix, so each output is one weight, down to the faintest.
@@ -71,7 +89,7 @@ void extreme_values(Random& random, AttentionDraft& draft);
 void large_products(Random& random, AttentionDraft& draft);
 // Subnormal queries against keys so large that the products count.
 void subnormal_queries(Random& random, AttentionDraft& draft);
-// A visible NaN or infinity in q, k and v, each in a head of its own. Needs four key heads.
+// A visible NaN or infinity in q, k and v, each in a batch of its own. Needs four batches.
 void visible_non_finite(Random& random, AttentionDraft& draft);
 
 // Masks, to follow one of the above.
@@ -83,12 +101,18 @@ void infinite_bias(Random& random, AttentionDraft& draft);
 void finite_bias(Random& random, AttentionDraft& draft);
 // A different range for each batch; from the third on, single keys and empty ranges.
 void key_ranges(Random& random, AttentionDraft& draft);
+// Ranges that start and end at multiples of 64.
+void aligned_ranges(Random& random, AttentionDraft& draft);
 // NaNs and infinities in the keys and values outside the ranges, which must come first.
 void garbage_outside_ranges(Random& random, AttentionDraft& draft);
 // Masked keys whose scores are higher than any finite mask value can hide.
 void hidden_giants(Random& random, AttentionDraft& draft);
-// Masked keys with a NaN in k for the first head and in one column of v for the second.
+// Masked keys with a NaN or an infinity in k or in one column of v, each in a batch of its own.
 void hidden_nans(Random& random, AttentionDraft& draft);
+// The same for keys that only causality or the window hides.
+void nans_out_of_reach(Random& random, AttentionDraft& draft);
+// Random values in whichever of the mask and the bias the case has.
+void scattered_masks(Random& random, AttentionDraft& draft);
 
 }  // namespace attention_designs
 }  // namespace lastbit

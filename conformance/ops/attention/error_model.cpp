@@ -1,6 +1,7 @@
 #include "conformance/ops/attention/error_model.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 namespace lastbit {
@@ -30,6 +31,15 @@ AttentionModel::AttentionModel(const Contract& contract, DType input, Index dept
   const double u_scores = contract.attention.scores == Working::automatic
                               ? 0
                               : resolve(contract.attention.scores, input, format).unit_roundoff();
+  // A scaled query below the score format's normal range errs as if it were the smallest normal, or
+  // by all of that if it is flushed.
+  if (u_scores > 0) {
+    const Format& scores = resolve(contract.attention.scores, input, format);
+    const bool flushes = contract.subnormals == Subnormals::flush_inputs ||
+                         (contract.subnormals == Subnormals::flush &&
+                          scores.min_normal() <= precision_.compute.min_normal());
+    scaled_query_floor_ = scores.min_normal() / (flushes ? u_scores : 1);
+  }
   score_errors_ = {.per_magnitude = sum_factor(depth) + u_scores + 2 * u_operand,
                    .per_size = 4 * precision_.u_c,
                    .per_biased_score = u_scores,
@@ -88,8 +98,16 @@ RowErrors AttentionModel::weigh(std::span<ScoredKey> keys) const {
   return row;
 }
 
+double AttentionModel::query_floor(double scale) const {
+  return scale == 0 ? 0 : std::min(scaled_query_floor_ / std::abs(scale), DBL_MAX);
+}
+
+// The denominator may add up the weights after they are rounded. Each then moves by u_p of itself
+// or by w, and the greatest is 1.
 double AttentionModel::lse_bound(double log_growth, Index keys, double lse) const {
-  return log_growth + sum_factor(keys) + 4 * precision_.u_c * std::abs(lse);
+  const double of_weights = u_p_ + static_cast<double>(keys) * w_;
+  return log_growth + of_weights * (1 + of_weights) + sum_factor(keys) +
+         4 * precision_.u_c * std::abs(lse);
 }
 
 // The numerator and the denominator would lean in opposite directions, so one of them counts.

@@ -97,6 +97,9 @@ class AttentionModel {
   double weight_underflow() const { return w_; }
   // A matrix unit aligns a smaller nonzero operand as if it were this large.
   double operand_floor() const { return operand_floor_; }
+  // A smaller nonzero element of q errs as much as this one when it is scaled into the score
+  // format.
+  double query_floor(double scale) const;
   // An operand of this size or more may become an infinity.
   double operand_overflow() const { return operand_overflow_; }
   const Format& compute() const { return precision_.compute; }
@@ -111,6 +114,7 @@ class AttentionModel {
   const MatrixUnit* unit_;
   double operand_floor_;
   double operand_overflow_;
+  double scaled_query_floor_ = 0;
   double u_p_;
   double w_;
   ScoreErrors score_errors_;

@@ -145,8 +145,8 @@ void HeadSums::multiply_keys(std::span<const T> q, Index first_key, MatrixView<T
     return MatrixView<const T>{all.data() + first_key, depth_, dots.columns, k_stride_};
   };
   multiply({q.data(), dots.rows, depth_}, keys(operands<T>().k), dots, {.wanted_c = wanted});
-  multiply({magnitudes_of(q, floor_).data(), dots.rows, depth_}, keys(operands<T>().k_magnitudes),
-           magnitudes, {.wanted_c = wanted});
+  multiply({magnitudes_of(q, std::max(floor_, query_floor_)).data(), dots.rows, depth_},
+           keys(operands<T>().k_magnitudes), magnitudes, {.wanted_c = wanted});
 }
 
 void HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView<double> dots,
@@ -156,7 +156,8 @@ void HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView
 
 bool HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView<float> dots,
                           MatrixView<float> magnitudes, Reach wanted) const {
-  const std::optional<std::vector<float>> narrow_q = narrow_ ? narrowed(q) : std::nullopt;
+  const std::optional<std::vector<float>> narrow_q =
+      narrow_ && query_floor_ <= 1 / least_narrow ? narrowed(q) : std::nullopt;
   if (narrow_q) multiply_keys<float>(*narrow_q, first_key, dots, magnitudes, wanted);
   return narrow_q.has_value();
 }

@@ -26,6 +26,9 @@ class HeadSums {
   // The same with `may_narrow`, which spares a copy.
   HeadSums(std::vector<float> k, std::vector<float> v, Index depth, double floor);
 
+  // Nonzero magnitudes of q count as at least this too.
+  void raise_query_floor(double floor) { query_floor_ = floor; }
+
   bool is_narrow() const { return narrow_.has_value(); }
 
   double value(Index key, Index column) const { return wide().v[key * depth_ + column]; }
@@ -82,6 +85,7 @@ class HeadSums {
   Index depth_;
   Index k_stride_;
   double floor_;
+  double query_floor_ = 0;
   std::optional<Operands<float>> narrow_;
   mutable Operands<double> wide_;
   std::unique_ptr<std::once_flag> widened_ = std::make_unique<std::once_flag>();

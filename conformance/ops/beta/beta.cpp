@@ -33,7 +33,8 @@ Operation operation(std::string_view name, Truth (*truth)(const Case&)) {
                  .vary = vary,
                  .explain = explain,
                  .signature = &beta_signature(),
-                 .family = "beta"});
+                 .family = "beta",
+                 .features = {"mixed_formats"}});
 }
 
 }  // namespace

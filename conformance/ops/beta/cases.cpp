@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "conformance/generate/rows.hpp"
 #include "conformance/ops/beta/beta.hpp"
 
@@ -8,16 +10,21 @@ namespace {
 
 using Pair = std::array<double, 2>;
 using Pairs = std::vector<Pair>;
-using MakePairs = std::function<Pairs(Random&, const Format&)>;
+using Draw = Pair (*)(Random&, const Format&);
+// `count` pairs are wanted, but any number will do.
+using MakePairs = std::function<Pairs(Random&, const Format&, Index count)>;
 
 int lowest_binade(const Format& format) { return format.min_exponent - format.fraction_bits; }
 int highest_binade(const Format& format) { return std::ilogb(format.max); }
 
 // Each pair comes in either order.
-MakePairs drawn(Index count, const std::function<Pair(Random&, const Format&)>& draw) {
-  return [=](Random& random, const Format& format) {
+MakePairs drawn(Draw draw) {
+  return [=](Random& random, const Format& format, Index count) {
+    // A longer case repeats them, with a period that divides no power of two.
+    constexpr Index most = 65521;
     Pairs pairs;
-    for (Index i = 0; i < count; ++i) random.shuffle(pairs.emplace_back(draw(random, format)));
+    for (Index i = 0; i < std::min(count, most); ++i)
+      random.shuffle(pairs.emplace_back(draw(random, format)));
     return pairs;
   };
 }
@@ -29,7 +36,7 @@ Pairs every_pair_of(const Row& values) {
   return pairs;
 }
 
-Pairs special_values(Random&, const Format& format) {
+Pairs special_values(Random&, const Format& format, Index) {
   Row values;
   for (const double value : {not_a_number, infinity, 0.0, format.min_subnormal(),
                              format.min_normal(), 0.5, 1.0, 1.5, 2.0, 3.0, format.max})
@@ -37,14 +44,14 @@ Pairs special_values(Random&, const Format& format) {
   return every_pair_of(values);
 }
 
-Pairs halves(Random&, const Format&) {
+Pairs halves(Random&, const Format&, Index) {
   Row values;
   for (int i = -18; i <= 24; ++i) values.push_back(i / 2.0);
   return every_pair_of(values);
 }
 
 // For a large a, B is about Gamma(b) * a^-b, so it is representable while b * log2(a) is in range.
-Pairs every_binade(Random& random, const Format& format) {
+Pairs every_binade(Random& random, const Format& format, Index) {
   Pairs pairs;
   for (int binade = lowest_binade(format); binade <= highest_binade(format); ++binade) {
     const auto in_binade = [&] { return random.in_binades(binade, binade); };
@@ -131,18 +138,43 @@ Pair moderate(Random& random, const Format& format) {
           random.chance(0.5) ? random.uniform(0, most) : random.uniform(0, 12)};
 }
 
-void add(Suite& suite, std::string_view name, const MakePairs& make, Traits traits = {},
-         const std::optional<Shape>& shape = std::nullopt) {
-  suite.add(
-      name, {},
-      [=, dtype = suite.dtype()](Random& random) {
-        const Pairs pairs = make(random, format_of(dtype));
+Pair ordinary(Random& random, const Format&) {
+  return {random.uniform(0.1, 10), random.uniform(0.1, 10)};
+}
+Pair positive(Random& random, const Format&) {
+  return {random.in_binades(-6, 3), random.in_binades(-6, 3)};
+}
+Pair negative(Random& random, const Format&) {
+  return {random.uniform(-12, 0), random.uniform(-12, 14)};
+}
 
-        const auto side = [&](int which) {
-          return tabulate(dtype, shape.value_or(Shape{std::ssize(pairs)}),
-                          [&](Index flat) { return pairs[flat][which]; });
+Shape shape_of(const Form& form) {
+  if (form.shape) return *form.shape;
+  const Index count = form.size("n");
+  Shape shape = {count};
+  for (const Index factor : {5, 3})
+    if (std::ssize(shape) < std::stoi(form.text("rank"))) {
+      shape.insert(shape.begin(), std::gcd(shape.back(), factor));
+      shape.back() /= shape.front();
+    }
+  return shape;
+}
+
+void add(Suite& suite, std::string_view variant, Need count, const MakePairs& make,
+         Traits traits = {}, const Names& ranks = {"1", "2", "3"},
+         std::optional<DType> b_format = std::nullopt) {
+  suite.add(
+      variant, {}, {{{"n", count}}, {{"rank", one_of(ranks)}}},
+      [=, dtype = suite.dtype()](Random& random, const Form& form) {
+        const Pairs pairs = make(random, format_of(dtype), form.size("n"));
+        // A case that has room for few of a list's pairs takes them from all along it.
+        const Index step = std::ssize(pairs) > form.size("n") ? 7919 : 1;
+        const auto side = [&](int which, DType own) {
+          return tabulate(own, shape_of(form), [&](Index flat) {
+            return pairs[(form.first("n") + flat) * step % pairs.size()][which];
+          });
         };
-        return Tensors{{"a", side(0)}, {"b", side(1)}};
+        return Tensors{{"a", side(0, dtype)}, {"b", side(1, b_format.value_or(dtype))}};
       },
       traits);
 }
@@ -151,11 +183,12 @@ void add(Suite& suite, std::string_view name, const MakePairs& make, Traits trai
 void add_every_pair(Suite& suite) {
   constexpr Index parts = 2048;
   constexpr Index part_size = (Index{1} << 32) / parts;
+  suite.design("every_pair", "any one pair that is wrong");
   for (Index part = 0; part < parts; ++part)
-    suite.add(fmt::format("every_pair_{:04}", part), {},
-              [part, dtype = suite.dtype()](Random&) {
-                Tensor a(dtype, {part_size});
-                Tensor b(dtype, {part_size});
+    suite.add(fmt::format("{:04}", part), {}, {{{"n", need::exactly(part_size)}}},
+              [part, dtype = suite.dtype()](Random&, const Form& form) {
+                Tensor a(dtype, shape_of(form));
+                Tensor b(dtype, shape_of(form));
                 for (Index flat = 0; flat < part_size; ++flat) {
                   a.set_bits(flat, (part * part_size + flat) >> 16);
                   b.set_bits(flat, flat & 0xFFFF);
@@ -165,48 +198,74 @@ void add_every_pair(Suite& suite) {
               {.tier = Tier::exhaustive, .fixed = true});
 }
 
+void add_regions(Suite& suite) {
+  struct Region {
+    const char* name;
+    Draw draw;
+    const char* fault;
+  };
+  const std::vector<Region> regions = {
+      {"moderate", moderate, "an error where one formula gives way to another"},
+      {"negative", negative, "a wrong sign for negative arguments"},
+      {"near_poles", near_pole, "a reflection that loses digits beside a pole"},
+      {"sum_near_poles", sum_near_pole, "a + b rounded beside a pole"},
+      {"integer_limits", integer_limit, "a finite limit at negative integers that is missed"},
+      {"near_overflow", near_overflow, "an overflow that comes too early"},
+      {"near_underflow", near_underflow, "subnormal results that are flushed"},
+      {"log_near_zero", log_near_zero, "cancellation where the logarithm is near zero"},
+      {"large_and_unequal", large_and_unequal, "log-gammas that cancel"},
+      {"large_negative", large_negative, "a sine of a large argument that loses digits"},
+      {"both_huge", both_huge, "a + b or a log-gamma that overflows"}};
+  for (const auto& [name, draw, fault] : regions) {
+    suite.design(name, fault);
+    add(suite, "", need::tries(draw == moderate ? 1500 : 300), drawn(draw));
+    add(suite, "dense", need::tries(2000), drawn(draw), {.tier = Tier::standard});
+  }
+}
+
 }  // namespace
 
 void design_beta(Suite& suite) {
-  if (suite.op() == "beta" && size_of(suite.dtype()) == 2) add_every_pair(suite);
-  const auto positive = [](Random& random, const Format&) {
-    return Pair{random.in_binades(-6, 3), random.in_binades(-6, 3)};
-  };
-  const auto negative = [](Random& random, const Format&) {
-    return Pair{random.uniform(-12, 0), random.uniform(-12, 14)};
-  };
-  add(suite, "random",
-      drawn(1000,
-            [](Random& random, const Format&) {
-              return Pair{random.uniform(0.1, 10), random.uniform(0.1, 10)};
-            }),
-      {.ordinary = true});
-  add(suite, "special_values", special_values);
-  add(suite, "integers_and_halves", halves);
-  add(suite, "every_binade", every_binade);
-  add(suite, "output_rounding", drawn(4133, positive));
-  add(suite, "three_axes", drawn(3 * 5 * 17, negative), {.repeated = true}, Shape{3, 5, 17});
-  add(suite, "empty", drawn(0, positive), {.empty = true});
-  for (const Index size : {1, 256, 257})
-    add(suite, "size_" + std::to_string(size), drawn(size, positive));
-  add(suite, "past_a_16_bit_grid", drawn(70001, positive), {.tier = Tier::standard});
+  using namespace need;
+  const DType dtype = suite.dtype();
+  suite.plain({{{"n", between(1, 128, 256)}}, {{"rank", one_of({"1", "2", "3"})}}},
+              [dtype](Random&, const Form& form) {
+                return Tensors{{"a", constant(dtype, shape_of(form), 0.5)},
+                               {"b", constant(dtype, shape_of(form), 0.5)}};
+              });
+  if (suite.op() == "beta" && size_of(dtype) == 2) add_every_pair(suite);
+  suite.design("random", "gross errors on ordinary values");
+  add(suite, "", 1000, drawn(ordinary), {.ordinary = true});
+  suite.design("special_values", "zeros, infinities and NaNs that give the wrong result");
+  add(suite, "", tries(22 * 22), special_values);
+  suite.design("integers_and_halves", "poles and their exceptions");
+  add(suite, "", tries(43 * 43), halves);
+  suite.design("every_binade", "a range of sizes that no formula covers");
+  add(suite, "",
+      tries(3 * (highest_binade(format_of(dtype)) - lowest_binade(format_of(dtype)) + 1)),
+      every_binade);
+  suite.design("output_rounding", "outputs that are truncated");
+  add(suite, "", tries(4133), drawn(positive));
+  add_regions(suite);
 
-  const std::vector<std::pair<std::string, Pair (*)(Random&, const Format&)>> regions = {
-      {"moderate", moderate},
-      {"negative", negative},
-      {"near_poles", near_pole},
-      {"sum_near_poles", sum_near_pole},
-      {"integer_limits", integer_limit},
-      {"near_overflow", near_overflow},
-      {"near_underflow", near_underflow},
-      {"log_near_zero", log_near_zero},
-      {"large_and_unequal", large_and_unequal},
-      {"large_negative", large_negative},
-      {"both_huge", both_huge}};
-  for (const auto& [name, draw] : regions) {
-    add(suite, name, drawn(name == "moderate" ? 1500 : 300, draw));
-    add(suite, name + "_dense", drawn(2000, draw), {.tier = Tier::standard});
-  }
+  suite.design("three_axes", "wrong strides in a tensor of several axes");
+  add(suite, "", 3 * 5 * 17, drawn(negative), {.repeated = true}, {"3", "2"});
+  suite.design("empty", "a launch of no blocks");
+  add(suite, "", 0, drawn(positive), {.empty = true});
+  suite.design("size", "a vector loop's tail, or its fast path for aligned sizes");
+  for (const Index size : {1, 256, 257})
+    add(suite, std::to_string(size), edge(size), drawn(positive));
+  add(suite, "4096", edge(4096), drawn(negative));
+  suite.design("past_a_16_bit_grid", "more elements than a grid has blocks or threads");
+  add(suite, "", at_least(65537, 70001), drawn(positive));
+  add(suite, "of_millions", at_least(300'000, 1'100'003), drawn(ordinary), {.fixed = true});
+  suite.design("second_call", "state that is kept from one call to the next");
+  add(suite, "", 1024, drawn(positive), {.second_call = true});
+  suite.design("mixed_formats", "b read or rounded in a's format");
+  for (const DType other : wide_formats)
+    if (other != dtype)
+      add(suite, fmt::format("with_{}", name_of(other)), 1000, drawn(ordinary),
+          {.feature = "mixed_formats"}, {"1", "2", "3"}, other);
 }
 
 }  // namespace lastbit

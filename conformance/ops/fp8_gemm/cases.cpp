@@ -1,270 +1,429 @@
 #include <fmt/core.h>
 
-#include <utility>
-
-#include "conformance/generate/rows.hpp"
-#include "conformance/ops/fp8_gemm/designs.hpp"
-#include "conformance/ops/fp8_gemm/fp8_gemm.hpp"
-#include "conformance/ops/fp8_gemm/shapes.hpp"
+#include "conformance/ops/fp8_gemm/inputs.hpp"
 
 namespace lastbit {
 namespace {
 
-namespace designs = gemm_designs;
+using namespace gemm_designs;
+using namespace need;
 
-enum class Scales : std::uint8_t { rowwise, one_for_a, one_for_b, tensorwise };
+constexpr Traits standard = {.tier = Tier::standard};
+constexpr Traits repeated = {.repeated = true};
+constexpr Index all_rows = unbounded;
+
+const Names out_types = {"bf16", "f16", "f32"};
+const Names bias_types = {"bf16", "f32", "f16", "f64"};
+const Names scalings = {"rowwise", "tensorwise", "one_for_a", "one_for_b"};
+
+// The option that a design is about, which it cannot do without.
+enum class About : std::uint8_t { values, bias, scales, formats };
 
 struct Plan {
   GemmDesign design;
-  GemmSize size;
-  std::optional<DType> bias;
-  Scales scales = Scales::rowwise;
+  Need m;
+  Need n;
+  Need k;
+  std::string_view bias;  // its format, or "out" for the output's
+  std::string_view scales = "rowwise";
   bool mixed_formats = false;
-  Index groups = 2;
-  // For the grouped operation, in place of `groups`. By default all rows, and then about half.
-  std::vector<Index> rows;
+  About about = About::values;
+  Need groups = 2;
+  std::vector<Index> rows;  // for the grouped operation, in place of `groups`
 };
 
-DType sibling_of(DType format) {
-  switch (format) {
-    case DType::e4m3:
-      return DType::e5m2;
-    case DType::e5m2:
-      return DType::e4m3;
-    case DType::e4m3fnuz:
-      return DType::e5m2fnuz;
-    default:
-      return DType::e4m3fnuz;
-  }
+std::vector<ParamValue> starting_with(std::string_view first, Names others) {
+  std::erase(others, first);
+  others.insert(others.begin(), first);
+  return one_of(others);
 }
 
-// Whatever a kernel may not read is NaN.
-void poison_padding(GemmDraft& draft, Index valid_rows, bool rowwise) {
-  std::fill(draft.a.begin() + valid_rows * draft.size.k, draft.a.end(), not_a_number);
-  if (rowwise) std::fill(draft.a_scale.begin() + valid_rows, draft.a_scale.end(), not_a_number);
-  if (valid_rows > 0) return;
-  for (Row* values : {&draft.b, &draft.a_scale, &draft.b_scale, &draft.bias})
-    std::ranges::fill(*values, not_a_number);
-}
-
-Tensors build(Random& random, const Plan& plan, GemmKind kind, DType a_type, DType out_type) {
-  const auto [m, n, k] = plan.size;
-  const DType b_type = plan.mixed_formats ? sibling_of(a_type) : a_type;
-  const bool rowwise_a = plan.scales == Scales::rowwise || plan.scales == Scales::one_for_b;
-  const bool rowwise_b = plan.scales == Scales::rowwise || plan.scales == Scales::one_for_a;
-  std::vector<Index> rows(kind == GemmKind::single ? 1 : plan.groups, m);
-  if (kind == GemmKind::grouped && plan.groups > 1) rows.back() = (m + 1) / 2;
-  if (kind == GemmKind::grouped && !plan.rows.empty()) rows = plan.rows;
-
-  std::vector<GemmDraft> drafts;
-  for (const Index valid_rows : rows) {
-    GemmDraft& draft = drafts.emplace_back(
-        GemmDraft{plan.size, format_of(a_type), format_of(b_type), format_of(out_type)});
-    for (double& scale : draft.a_scale) scale = random.in_binades(-2, 0);
-    for (double& scale : draft.b_scale) scale = random.in_binades(-1, 1);
-    for (double& bias : draft.bias) bias = 4 * random.bell();
-    plan.design(random, draft);
-    draft.a_scale.resize(rowwise_a ? m : 1, 0.7);
-    draft.b_scale.resize(rowwise_b ? n : 1, 1.3);
-    if (kind == GemmKind::grouped) poison_padding(draft, valid_rows, rowwise_a);
-  }
-
-  const auto gather = [&](Row GemmDraft::* part, DType dtype, Shape shape) {
-    const Index size = element_count(shape);
-    if (kind != GemmKind::single) shape.insert(shape.begin(), std::ssize(drafts));
-    return tabulate(dtype, shape,
-                    [&](Index flat) { return (drafts[flat / size].*part)[flat % size]; });
-  };
-  Tensors inputs = {{"a", gather(&GemmDraft::a, a_type, {m, k})},
-                    {"b", gather(&GemmDraft::b, b_type, {n, k})},
-                    {"a_scale", gather(&GemmDraft::a_scale, DType::f32, {rowwise_a ? m : 1})},
-                    {"b_scale", gather(&GemmDraft::b_scale, DType::f32, {rowwise_b ? n : 1})}};
-  if (plan.bias) inputs["bias"] = gather(&GemmDraft::bias, *plan.bias, {n});
-  if (kind == GemmKind::grouped)
-    inputs["rows"] = Tensor((m + k) % 4 < 2 ? DType::i64 : DType::i32, {std::ssize(rows)},
-                            Row(rows.begin(), rows.end()));
-  return inputs;
-}
-
-// Where raggedness is not the point, N and K are multiples of 16, which vendor libraries need.
+// Where raggedness is not the point, N and K are multiples of 16 and there is no bias, as most
+// production kernels need.
 class Designer {
  public:
-  Designer(Suite& suite, DType out, bool zero_padding)
-      : suite_(suite),
-        kind_(enum_named<GemmKind>("op", suite.op(), gemm_names)),
-        out_(out),
-        zero_padding_(zero_padding) {}
+  explicit Designer(Suite& suite)
+      : suite_(suite), kind_(enum_named<GemmKind>("op", suite.op(), gemm_names)) {}
 
   void design() {
-    add("random", {designs::random_values, {32, 32, 128}, out_}, {.ordinary = true});
-    add("ragged",
-        {.design = designs::random_values,
-         .size = {17, 19, 21},
-         .bias = DType::f32,
-         .groups = 3,
-         .rows = {17, 0, 5, 16}},
-        {.repeated = true});
-    add("ragged_tiles", {.design = designs::exact_sums,
-                         .size = {kind_ == GemmKind::single ? 259 : 131, 133, 19},
-                         .bias = out_,
-                         .rows = {129, 3}});
-    add("long_exact_sums", {designs::exact_sums, {3, 5, 4133}, out_});
-    add("non_finite", {designs::non_finite, {10, 11, 19}, out_});
-    add("no_terms", {designs::exact_sums, {3, 4, 0}, out_}, {.empty = true});
-    if (kind_ == GemmKind::grouped) add_groups();
-    // Padding is the only difference, so the rest waits for the standard tier.
-    if (!zero_padding_) least_tier_ = Tier::standard;
+    describe_plain();
+    suite_.design("random", "gross errors on ordinary values");
+    each_output("", {random_values, 32, 32, 128}, {.ordinary = true});
+    each_output("long", {.design = random_values, .m = 16, .n = 16, .k = 4096, .groups = 1},
+                {.tier = Tier::standard, .repeated = true, .ordinary = true});
+    add_tiles();
     add_values();
+    add_options();
     add_sums();
-    add_sizes();
+    add_counts();
+    if (kind_ == GemmKind::grouped) add_groups();
+    suite_.design("no_terms", "outputs that are left unwritten when K is 0");
+    each_output("", {exact_sums, 3, 16, 0, "out"}, {.empty = true});
+    suite_.design("no_rows", "a launch of no blocks");
+    each_output("", {exact_sums, 0, 16, 16}, {.empty = true});
+    each_output("or_columns", {exact_sums, 4, 0, 16}, {.empty = true});
   }
 
  private:
-  static constexpr Traits standard = {.tier = Tier::standard};
+  void describe_plain() {
+    const Need length = between(1, 128, 256);
+    Needs needs = {{{"M", length}, {"N", length}, {"K", length}},
+                   {{"bias", starting_with("none", bias_types)},
+                    {"scales", one_of(scalings)},
+                    {"formats", one_of({"same", "mixed"})}}};
+    if (kind_ != GemmKind::single) needs.sizes["B"] = between(1, 2, 8);
+    if (kind_ == GemmKind::grouped) needs.options["counts"] = one_of({"i32", "i64"});
+    suite_.plain(std::move(needs),
+                 [kind = kind_, dtype = suite_.dtype()](Random&, const Form& form) {
+                   return plain_gemm_inputs(kind, dtype, form);
+                 });
+  }
 
-  void add(std::string_view name, const Plan& plan, Traits traits = {}) {
-    Params params = {{"out_dtype", std::string(name_of(out_))}};
-    if (kind_ == GemmKind::grouped) params["zero_padding"] = zero_padding_;
+  Needs needs_of(const Plan& plan, std::string_view out) const {
+    Needs needs = {{{"M", plan.m}, {"N", plan.n}, {"K", plan.k}}};
+    const bool counts_rows = kind_ == GemmKind::grouped && !plan.rows.empty();
+    if (kind_ != GemmKind::single)
+      needs.sizes["B"] =
+          counts_rows && plan.groups.least == 1 ? tries(std::ssize(plan.rows)) : plan.groups;
+    if (!plan.bias.empty())
+      needs.options["bias"] = starting_with(plan.bias == "out" ? out : plan.bias, bias_types);
+    if (!plan.bias.empty() && plan.about != About::bias) needs.options["bias"].push_back(no_input);
+    needs.options["scales"] =
+        starting_with(plan.scales, plan.about == About::scales ? Names() : scalings);
+    needs.options["formats"] =
+        starting_with(plan.mixed_formats ? "mixed" : "same",
+                      plan.about == About::formats ? Names() : Names{"same", "mixed"});
+    if (kind_ == GemmKind::grouped)
+      needs.options["counts"] =
+          starting_with((plan.m.wanted + plan.k.wanted) % 4 < 2 ? "i64" : "i32", {"i32", "i64"});
+    return needs;
+  }
+
+  void add(std::string_view variant, const Plan& plan, std::string_view out, const Names& outs,
+           Traits traits) {
+    Needs needs = needs_of(plan, out);
+    needs.options["out_dtype"] = starting_with(out, outs);
+    const Builder build = [design = plan.design,
+                           rows = kind_ == GemmKind::grouped ? plan.rows : std::vector<Index>(),
+                           kind = kind_, dtype = suite_.dtype()](Random& random, const Form& form) {
+      return gemm_inputs(random, kind, dtype, form, design, rows);
+    };
+    suite_.add(variant, {}, needs, build, traits);
+    if (kind_ != GemmKind::grouped) return;
+    // Padding is the only difference, so a design that is not about it waits for the standard tier.
+    if (plan.rows.empty()) traits.tier = Tier::standard;
     // Suites with flat tolerances do not look at padding that a kernel leaves alone.
-    traits.ordinary = traits.ordinary && zero_padding_;
-    traits.tier = std::max(traits.tier, least_tier_);
-    suite_.add(
-        name, params,
-        [plan, kind = kind_, dtype = suite_.dtype(), out = out_](Random& random) {
-          return build(random, plan, kind, dtype, out);
-        },
-        traits);
+    traits.ordinary = false;
+    suite_.add(variant, {{"zero_padding", false}}, needs, build, traits);
   }
 
-  void add_groups() {
-    add("row_counts",
-        {.design = designs::exact_sums,
-         .size = {66, 16, 16},
-         .bias = out_,
-         .rows = {0, 1, 66, 0, 0, 31, 32, 33, 64, 65, 0}},
-        {.repeated = true});
-    // FBGEMM's grouped operator takes no bias.
-    add("row_counts_without_bias", {.design = designs::exact_sums,
-                                    .size = {131, 16, 32},
-                                    .rows = {0, 1, 131, 0, 63, 64, 65, 128, 129, 0}});
-    add("only_empty_groups",
-        {.design = designs::exact_sums, .size = {5, 7, 18}, .bias = out_, .rows = {0, 0}});
-    add("rows_past_8_bits", {.design = designs::exact_sums,
-                             .size = {300, 3, 5},
-                             .scales = Scales::one_for_a,
-                             .rows = {257, 299, 128}});
+  void each_output(std::string_view variant, const Plan& plan, Traits traits = {},
+                   const Names& outs = out_types) {
+    for (const std::string_view out : outs) add(variant, plan, out, outs, traits);
   }
 
-  void add_values() {
-    add("every_a_value", {.design = designs::every_a_value, .size = {256, 16, 16}, .groups = 1});
-    add("every_b_value", {.design = designs::every_b_value,
-                          .size = {2, 256, 16},
-                          .mixed_formats = out_ == DType::f16,
-                          .groups = 1});
-    add("mixed_formats", {.design = designs::random_values,
-                          .size = {5, 16, 32},
-                          .bias = DType::bf16,
-                          .mixed_formats = true});
-    add("largest_values", {designs::largest_values, {8, 16, 32}});
-    add("tiny_results", {designs::tiny_results, {12, 16, 16}});
-    add("opposed_scales", {designs::opposed_scales, {4, 16, 16}});
-    add("cancelling_bias", {designs::cancelling_bias, {4, 16, 16}, DType::f32});
-    add("cancelling_narrow_bias", {designs::cancelling_bias, {4, 16, 16}, DType::bf16});
-    add("ties_and_zeros", {designs::ties_and_zeros, {9, 16, 16}});
-    if (out_ != DType::f32)
-      add("output_rounding", {.design = designs::rounding, .size = {48, 48, 16}, .groups = 1});
+  // The output formats take turns, and a kernel that lacks one gets the case in another.
+  void once(std::string_view variant, const Plan& plan, Traits traits = {}) {
+    add(variant, plan, out_types[turn_++ % out_types.size()], out_types, traits);
   }
 
-  void add_sums() {
-    const bool single = kind_ == GemmKind::single;
-    add("order_matters", {designs::wide_range, {6, 16, 528}}, {.repeated = out_ == DType::f32});
-    add("lone_terms", {.design = designs::lone_terms, .size = {70, 2, 70}, .groups = 1});
-    add("cancellation", {designs::cancellation_ladder, {15, 16, 96}});
-    add("long_cancellation",
-        {.design = designs::cancellation_ladder, .size = {8, 2, 4112}, .groups = 1});
-    add("large_then_small", {designs::large_then_small, {6, 16, 512}});
-    add("long_sums_of_one_sign", {.design = designs::one_sign, .size = {2, 16, 4096}, .groups = 1},
-        {.repeated = single && out_ == DType::f32});
-    add("longer_exact_sums",
-        {.design = designs::exact_sums,
-         .size = {2, 4, 8209},
-         .scales = Scales::tensorwise,
-         .groups = 1},
-        single ? Traits{} : standard);
-    add("long_random", {.design = designs::random_values, .size = {16, 16, 4096}, .groups = 1},
-        {.tier = Tier::standard, .repeated = true, .ordinary = true});
-    add("longest_exact_sums", {.design = designs::exact_sums, .size = {2, 16, 16368}, .groups = 1},
-        standard);
-  }
+  void add_tiles() {
+    suite_.design("ragged", "reads and writes past the end of a row or a matrix");
+    each_output("",
+                {.design = random_values,
+                 .m = 17,
+                 .n = 19,
+                 .k = 21,
+                 .bias = "f32",
+                 .groups = 3,
+                 .rows = {all_rows, 0, 5, 16}},
+                repeated);
+    suite_.design("ragged_tiles", "a wrong index or scale in a later or partly filled tile");
+    each_output("", {.design = exact_sums,
+                     .m = kind_ == GemmKind::single ? 259 : 131,
+                     .n = 133,
+                     .k = 19,
+                     .bias = "out",
+                     .rows = {129, 3}});
+    each_output("of_aligned_rows",
+                {.design = exact_sums, .m = 131, .n = 144, .k = 272, .groups = 1});
 
-  void add_sizes() {
-    std::vector<GemmSize> smoke = {{1, 1, 1},    {32, 32, 32}, {1, 127, 257},
-                                   {1031, 2, 7}, {2, 1031, 7}, {2, 3, 1025}};
-    // M, N and K each pass every usual tile's edge. The batched operations share the edges out
-    // among their output formats.
+    suite_.design("size", "a size just below, at or just above a tile's edge");
+    std::vector<GemmSize> ragged = {
+        {1, 1, 1}, {1, 127, 257}, {1031, 2, 7}, {2, 1031, 7}, {2, 3, 1025}};
     const std::vector<Index> edges = {15, 16,  17,  31,  32,  33,  63, 64,
                                       65, 127, 128, 129, 255, 256, 257};
     for (Index i = 0; i < std::ssize(edges); ++i)
-      if (kind_ == GemmKind::single || (i + i / 3) % 3 == static_cast<Index>(out_) % 3)
-        smoke.insert(smoke.end(),
-                     {{edges[i], edges[edges.size() - 1 - i], 3 + i}, {2 + i % 3, 16, edges[i]}});
-    const std::vector<GemmSize> more = {{127, 129, 65}, {128, 128, 256}, {129, 127, 63},
-                                        {257, 255, 17}, {256, 256, 48},  {5, 4, 1023},
-                                        {4, 5, 2049}};
-    const std::array<std::optional<DType>, 5> biases = {std::nullopt, out_, DType::f32, DType::f16,
-                                                        DType::f64};
-    std::size_t turn = 0;
-    for (const auto* sizes : {&std::as_const(smoke), &more})
-      for (const GemmSize& size : *sizes) {
-        add(fmt::format("size_{}x{}x{}", size.m, size.n, size.k),
-            {designs::exact_sums, size, biases[turn % biases.size()],
-             turn % 2 == 0 ? Scales::rowwise : static_cast<Scales>(turn / 2 % 3 + 1)},
-            sizes == &smoke ? Traits{} : standard);
-        ++turn;
-      }
-    // The most ragged that vendor libraries take: each size ends just past a tile's edge.
-    add("aligned_tiles", {designs::exact_sums, {131, 144, 272}}, standard);
-    if (kind_ == GemmKind::single)
-      add("aligned_tiles_with_one_scale",
-          {.design = designs::exact_sums,
-           .size = {65, 272, 144},
-           .bias = out_ == DType::f16 ? out_ : DType::bf16,
-           .scales = Scales::tensorwise,
-           .mixed_formats = true},
-          standard);
-    add("no_rows", {designs::exact_sums, {0, 4, 8}}, {.empty = true});
-    add("no_columns", {designs::exact_sums, {4, 0, 8}}, {.empty = true});
-    if (kind_ != GemmKind::single)
-      add("many_groups",
-          {.design = designs::exact_sums, .size = {2, 3, 5}, .bias = out_, .groups = 35});
-    if (kind_ == GemmKind::single)
-      add("many_tiles", {designs::exact_sums, {1100, 400, 9}}, standard);
+      ragged.insert(ragged.end(),
+                    {{edges[i], edges[edges.size() - 1 - i], 3 + i}, {2 + i % 3, 16, edges[i]}});
+    const Names biases = {"", "out", "f32", "", "f16", "f64", ""};
+    const auto add_size = [&](GemmSize size, std::string_view bias, Traits traits) {
+      once(fmt::format("{}x{}x{}", size.m, size.n, size.k),
+           {exact_sums, edge(size.m), edge(size.n), edge(size.k), bias,
+            scalings[turn_ % 2 == 0 ? 0 : turn_ / 2 % 3 + 1]},
+           traits);
+    };
+    for (const GemmSize& size : ragged) add_size(size, biases[turn_ % biases.size()], {});
+    for (const GemmSize& size : std::vector<GemmSize>{
+             {127, 129, 65}, {129, 127, 63}, {257, 255, 17}, {5, 4, 1023}, {4, 5, 2049}})
+      add_size(size, biases[turn_ % biases.size()], standard);
+
+    suite_.design("aligned",
+                  "a fast path for aligned sizes, or a pipeline's first and last stages");
+    for (const GemmSize& size : std::vector<GemmSize>{{1, 128, 128},
+                                                      {2, 256, 384},
+                                                      {4, 48, 640},
+                                                      {8, 112, 112},
+                                                      {16, 64, 512},
+                                                      {32, 32, 32},
+                                                      {33, 240, 48},
+                                                      {64, 64, 1024},
+                                                      {65, 16, 896},
+                                                      {128, 128, 256},
+                                                      {256, 256, 128}})
+      if (size.m * size.n * size.k < 1 << 20)
+        each_output(fmt::format("{}x{}x{}", size.m, size.n, size.k),
+                    {exact_sums, size.m, size.n, size.k});
+      else
+        once(fmt::format("{}x{}x{}", size.m, size.n, size.k), {exact_sums, size.m, size.n, size.k});
+  }
+
+  void add_values() {
+    suite_.design("every_a_value", "a value of a that is decoded wrongly");
+    each_output("", {.design = every_a_value, .m = tries(256), .n = 16, .k = 16, .groups = 1});
+    suite_.design("every_b_value", "a value of b that is decoded wrongly");
+    each_output("", {.design = every_b_value, .m = 2, .n = tries(256), .k = 16, .groups = 1});
+    suite_.design("non_finite", "a NaN or an infinity that is lost, or that spreads");
+    each_output("", {non_finite, tries(10), at_least(10, 16), at_least(3, 32)});
+    once("in_ragged_rows", {non_finite, tries(10), at_least(10, 11), at_least(3, 19), "out"});
+    suite_.design("largest_values", "a sum or an output that overflows wrongly");
+    each_output("", {largest_values, 8, 16, 32});
+    suite_.design("tiny_results", "scales or outputs that underflow too early");
+    each_output("", {tiny_results, tries(12), 16, 16});
+    suite_.design("opposed_scales", "a scale applied before the sum");
+    each_output("", {opposed_scales, 4, 16, 16});
+    suite_.design("ties_and_zeros", "ties that are rounded the wrong way");
+    each_output("", {ties_and_zeros, tries(9), 16, at_least(2, 16)});
+    suite_.design("output_rounding", "outputs that are truncated, or rounded twice");
+    each_output("", {.design = rounding, .m = 48, .n = 64, .k = 16, .groups = 1}, {},
+                {"bf16", "f16"});
+  }
+
+  void add_options() {
+    suite_.design("cancelling_bias", "a product or a bias that is rounded before they are added");
+    each_output(
+        "",
+        {.design = cancelling_bias, .m = 4, .n = 16, .k = 16, .bias = "f32", .about = About::bias});
+    each_output("in_bf16", {.design = cancelling_bias,
+                            .m = 4,
+                            .n = 16,
+                            .k = 16,
+                            .bias = "bf16",
+                            .about = About::bias});
+    suite_.design("bias_at_large_sizes",
+                  "a bias that is added twice, or not at all, on one path only");
+    once("of_k", {.design = exact_sums,
+                  .m = 4,
+                  .n = 128,
+                  .k = 8192,
+                  .bias = "out",
+                  .about = About::bias,
+                  .groups = 1});
+    once("of_tiles",
+         {.design = exact_sums, .m = 128, .n = 512, .k = 32, .bias = "out", .about = About::bias});
+    suite_.design("single_scales", "one scale for a whole tensor that is read as one for each row");
+    for (const std::string_view scales : std::span(scalings).subspan(1)) {
+      once(scales,
+           {.design = random_values,
+            .m = 40,
+            .n = 48,
+            .k = 64,
+            .scales = scales,
+            .about = About::scales},
+           {.ordinary = scales == "tensorwise"});
+      once(fmt::format("{}_in_whole_tiles", scales), {.design = exact_sums,
+                                                      .m = 256,
+                                                      .n = 256,
+                                                      .k = 16,
+                                                      .bias = "out",
+                                                      .scales = scales,
+                                                      .about = About::scales});
+    }
+    once("in_long_sums", {.design = exact_sums,
+                          .m = 4,
+                          .n = 32,
+                          .k = 8192,
+                          .scales = "tensorwise",
+                          .about = About::scales});
+    suite_.design("mixed_formats", "b decoded in a's format");
+    each_output("", {.design = random_values,
+                     .m = 5,
+                     .n = 16,
+                     .k = 32,
+                     .mixed_formats = true,
+                     .about = About::formats});
+    once("of_every_value", {.design = every_b_value,
+                            .m = 2,
+                            .n = tries(256),
+                            .k = 16,
+                            .mixed_formats = true,
+                            .about = About::formats,
+                            .groups = 1});
+    once("in_whole_tiles", {.design = exact_sums,
+                            .m = 128,
+                            .n = 128,
+                            .k = 128,
+                            .mixed_formats = true,
+                            .about = About::formats,
+                            .groups = 1});
+    once("in_long_sums", {.design = exact_sums,
+                          .m = 4,
+                          .n = 16,
+                          .k = 8192,
+                          .mixed_formats = true,
+                          .about = About::formats,
+                          .groups = 1});
+    suite_.design("second_call", "state that is kept from one call to the next");
+    constexpr Traits second = {.second_call = true};
+    once("",
+         {.design = random_values,
+          .m = 19,
+          .n = 48,
+          .k = 80,
+          .bias = "out",
+          .rows = {all_rows, 7, 0}},
+         second);
+    once("of_whole_tiles", {.design = exact_sums, .m = 128, .n = 256, .k = 128, .groups = 1},
+         second);
+    once("of_long_sums", {.design = exact_sums, .m = 4, .n = 64, .k = 8192, .groups = 1}, second);
+    once("with_single_scales",
+         {.design = random_values, .m = 16, .n = 32, .k = 64, .scales = "tensorwise"}, second);
+  }
+
+  void add_sums() {
+    suite_.design("order_matters", "sums whose order changes from run to run");
+    each_output("", {wide_range, 6, 16, 528}, repeated);
+    suite_.design("lone_terms", "a term that is read from the wrong place");
+    each_output("", {.design = lone_terms, .m = tries(80), .n = 16, .k = 80, .groups = 1});
+    suite_.design("cancellation", "an accumulator that is too narrow");
+    each_output("", {cancellation_ladder, tries(15), 16, at_least(16, 96)});
+    suite_.design("long_cancellation", "partial sums that are stored in a narrow format");
+    each_output("", {.design = cancellation_ladder,
+                     .m = tries(8),
+                     .n = 16,
+                     .k = at_least(512, 4112),
+                     .groups = 1});
+    suite_.design("large_then_small", "small terms that are lost after a large one");
+    each_output("", {large_then_small, tries(6), 16, at_least(64, 512)});
+    suite_.design("outlier_channels", "many faint terms that are lost beside a few huge ones");
+    each_output(
+        "",
+        {.design = outlier_channels, .m = tries(4), .n = 16, .k = at_least(16, 4096), .groups = 1});
+    once("in_whole_tiles",
+         {.design = outlier_channels, .m = 128, .n = 128, .k = at_least(16, 256), .groups = 1});
+    suite_.design("long_sums_of_one_sign", "truncation that adds up, or a missing promotion");
+    each_output("", {.design = one_sign, .m = 2, .n = 16, .k = at_least(512, 4096), .groups = 1},
+                {.repeated = kind_ == GemmKind::single});
+    suite_.design("long_exact_sums", "a term that is dropped or repeated among thousands");
+    each_output("", {exact_sums, 3, 16, at_least(1025, 4112)});
+    once("of_ragged_rows", {exact_sums, 3, 5, at_least(1025, 4133), "out"});
+    once("of_longer_rows",
+         {.design = exact_sums, .m = 2, .n = 4, .k = at_least(1025, 8209), .groups = 1});
+    suite_.design("model_k", "a split of K that goes wrong at a real model's width");
+    for (const Index k : {2880, 7168, 11008, 14336, 18432, 28672})
+      once(std::to_string(k),
+           {.design = exact_sums, .m = 2, .n = 16, .k = at_least(2048, k), .groups = 1});
+    once("with_many_columns",
+         {.design = exact_sums, .m = 1, .n = 1024, .k = at_least(2048, 2048), .groups = 1});
+    suite_.design("k_past_16_bits", "a position along K that is held in 16 bits");
+    once("",
+         {.design = exact_sums, .m = tries(5), .n = 16, .k = at_least(65537, 65680), .groups = 1});
+  }
+
+  // A case that is long on one axis is short on the others, which keeps it cheap.
+  void add_counts() {
+    suite_.design("many_tiles", "tiles that a grouped or persistent launch order misses");
+    once("", {.design = exact_sums,
+              .m = at_least(257, 1153),
+              .n = at_least(257, 400),
+              .k = 16,
+              .groups = 1});
+    once("of_whole_tiles", {.design = exact_sums,
+                            .m = at_least(257, 1664),
+                            .n = at_least(257, 1536),
+                            .k = 16,
+                            .groups = 1});
+    suite_.design("many_rows",
+                  "a row's position held in 16 bits, or more rows than a grid has blocks");
+    once("", {.design = exact_sums, .m = at_least(2049, 65700), .n = 16, .k = 16, .groups = 1});
+    suite_.design("many_columns",
+                  "a column's position held in 16 bits, as a vocabulary needs more");
+    once("", {.design = exact_sums,
+              .m = 2,
+              .n = at_least(2049, 131216),
+              .k = 16,
+              .bias = "out",
+              .groups = 1});
+    if (kind_ == GemmKind::single) return;
+    suite_.design("many_groups", "more groups than a scheduler has slots for");
+    const std::vector<Index> rows = {all_rows, 1, 0, 2, all_rows, 0, 1};
+    once("", {.design = exact_sums,
+              .m = 3,
+              .n = 16,
+              .k = 16,
+              .bias = "out",
+              .groups = at_least(9, 300),
+              .rows = rows});
+    once("past_a_block",
+         {.design = exact_sums, .m = 2, .n = 3, .k = 5, .groups = at_least(9, 1100)});
+    once("of_whole_tiles",
+         {.design = exact_sums, .m = 128, .n = 128, .k = 16, .groups = at_least(3, 9)});
+    suite_.design("groups_past_16_bits", "groups past the 65,535 blocks of a grid's y and z");
+    once("", {.design = exact_sums, .m = 1, .n = 2, .k = 4, .groups = at_least(65537, 65600)});
+  }
+
+  void add_groups() {
+    suite_.design("row_counts", "padding rows that are written, read or not zeroed");
+    each_output("",
+                {.design = exact_sums,
+                 .m = at_least(2, 66),
+                 .n = 16,
+                 .k = 16,
+                 .bias = "out",
+                 .rows = {0, 1, all_rows, 0, 0, 31, 32, 33, 64, 65, 0}},
+                repeated);
+    each_output("without_bias", {.design = exact_sums,
+                                 .m = at_least(2, 131),
+                                 .n = 16,
+                                 .k = 32,
+                                 .rows = {0, 1, all_rows, 0, 63, 64, 65, 128, 129, 0}});
+    once("of_whole_tiles", {.design = exact_sums,
+                            .m = at_least(2, 256),
+                            .n = 128,
+                            .k = 16,
+                            .rows = {128, 0, all_rows, 64}});
+    once("with_long_sums",
+         {.design = exact_sums, .m = at_least(2, 8), .n = 16, .k = 8192, .rows = {3, 0, all_rows}});
+    suite_.design("only_empty_groups", "a launch that is skipped when no group has a row");
+    each_output("",
+                {.design = exact_sums, .m = 5, .n = 16, .k = 32, .bias = "out", .rows = {0, 0}});
+    suite_.design("rows_past_8_bits", "a count of rows that is held in too few bits");
+    each_output("", {.design = exact_sums,
+                     .m = at_least(257, 300),
+                     .n = 16,
+                     .k = 16,
+                     .scales = "one_for_a",
+                     .rows = {257, 299, 128}});
   }
 
   Suite& suite_;
   GemmKind kind_;
-  DType out_;
-  bool zero_padding_;
-  Tier least_tier_ = Tier::smoke;
+  // Each format starts at another turn, so that between them the formats try more combinations.
+  std::size_t turn_ = static_cast<std::size_t>(suite_.dtype()) % 4;
 };
 
 }  // namespace
 
-Tensors gemm_inputs(Random& random, const GemmRequest& request) {
-  return build(random,
-               {.design = request.design,
-                .size = request.size,
-                .bias = request.bias,
-                .scales = request.rowwise ? Scales::rowwise : Scales::tensorwise,
-                .groups = request.groups},
-               request.kind, request.operands, request.out);
-}
-
-void design_gemm(Suite& suite) {
-  for (const DType out : {DType::bf16, DType::f16, DType::f32}) {
-    Designer(suite, out, true).design();
-    if (suite.op() == "fp8_gemm_grouped") Designer(suite, out, false).design();
-  }
-}
+void design_gemm(Suite& suite) { Designer(suite).design(); }
 
 }  // namespace lastbit

@@ -15,11 +15,17 @@ void multiply_all(std::vector<double>& values, double factor) {
   for (double& value : values) value *= factor;
 }
 
-void every_value(Random& random, const Format& format, Index depth, Row& own, Row& scales,
-                 Row& other) {
+void every_value(Random& random, const Format& format, Index depth, Index first, Row& own,
+                 Row& scales, Row& other) {
+  // The patterns that decoders get wrong come early, for a kernel that takes few rows. The first
+  // is an ordinary one, since its scale may serve every row.
+  std::vector<int> patterns = {0x38, 0x7F, 0x01, 0x7E, 0x78, 0x7C, 0x80,
+                               0x07, 0xFF, 0x7B, 0x83, 0xFC, 0x08};
+  for (int pattern = 0; pattern < 256; ++pattern)
+    if (std::ranges::count(patterns, pattern) == 0) patterns.push_back(pattern);
   for (double& value : other) value = random.pick<double>({1, -1, 1.5, -1.75, 0.75});
   for (Index row = 0; row < std::ssize(scales); ++row) {
-    const double value = format.decode(row % 256);
+    const double value = format.decode(patterns[(first + row) % 256]);
     own[row * depth + row % depth] = value;
     if (std::isfinite(value) && value != 0)
       scales[row] = std::ldexp(scales[row], -std::ilogb(value));
@@ -40,12 +46,21 @@ void wide_range(Random& random, GemmDraft& draft) {
 void exact_sums(Random& random, GemmDraft& draft) {
   // sum|a*b| stays below 2^14, and the sum mostly below 2^8, where bf16 still tells integers apart.
   const Index largest = draft.size.k <= 300 ? 3 : 1;
-  fill_operands(
-      draft, [&] { return random.either_sign(static_cast<double>(random.integer(1, largest))); });
+  fill_operands(draft, [&] {
+    return random.either_sign(largest == 1 ? 1 : static_cast<double>(random.integer(1, largest)));
+  });
+  // In a longer sum the rows take turns, so that each term still counts in one of them.
+  const Index turns = (draft.size.k + 16382) / 16383;
+  for (Index row = 0; turns > 1 && row < draft.size.m; ++row)
+    for (Index k = 0; k < draft.size.k; ++k)
+      if ((k + draft.first_row + row) % turns != 0) draft.a_at(row, k) = 0;
 }
 
 void rounding(Random& random, GemmDraft& draft) {
   fill_operands(draft, [&] { return static_cast<double>(random.integer(1, 7)); });
+  // Sixteen terms keep the sum exact, and inside f16's range, at any K.
+  for (Index flat = 0; flat < std::ssize(draft.a); ++flat)
+    if (flat % draft.size.k >= 16) draft.a[flat] = 0;
   for (Index row = 0; row < draft.size.m; ++row)
     draft.a_scale[row] *= row % 4 == 0 ? -0.125 : 0.125;
 }
@@ -55,7 +70,7 @@ void lone_terms(Random& random, GemmDraft& draft) {
   for (double& value : draft.b)
     value = random.either_sign(static_cast<double>(random.integer(1, 7)));
   for (Index row = 0; row < draft.size.m; ++row)
-    draft.a_at(row, draft.size.k - 1 - row % draft.size.k) = 192;
+    draft.a_at(row, draft.size.k - 1 - (draft.first_row + row) % draft.size.k) = 192;
 }
 
 void cancellation_ladder(Random& random, GemmDraft& draft) {
@@ -66,7 +81,7 @@ void cancellation_ladder(Random& random, GemmDraft& draft) {
   for (double& value : draft.a) value = random.chance(density) ? 0x1p-6 : 0;
   for (double& value : draft.b) value = random.chance(0.9) ? 0x1p-6 : 0x1p-5;
   for (Index row = 0; row < draft.size.m; ++row) {
-    const int rung = 22 - static_cast<int>(row * 14 / std::max<Index>(draft.size.m - 1, 1));
+    const int rung = 22 - static_cast<int>((draft.first_row + row) * 2 % 15);
     draft.a_at(row, 0) = std::ldexp(1, rung - 12 - 3);
     draft.a_at(row, last) = -draft.a_at(row, 0);
   }
@@ -79,9 +94,24 @@ void large_then_small(Random& random, GemmDraft& draft) {
   for (double& value : draft.a) value = random.pick<double>({0.875, 0.75, 0.625});
   for (double& value : draft.b) value = random.pick<double>({0.25, 0.375});
   for (Index row = 0; row < draft.size.m; ++row)
-    draft.a_at(row, 0) = std::ldexp(1, 7 - static_cast<int>(row % 6));
+    draft.a_at(row, 0) = std::ldexp(1, 7 - static_cast<int>((draft.first_row + row) % 6));
   for (Index column = 0; column < draft.size.n; ++column) draft.b_at(column, 0) = 128;
   multiply_all(draft.a_scale, 0x1p-6);
+}
+
+void outlier_channels(Random& random, GemmDraft& draft) {
+  // All products are multiples of 2^-9 and sum to under 2^15, so f32 adds them exactly.
+  const Index period = std::max<Index>(draft.size.k / 4, 2);
+  for (Index flat = 0; flat < std::ssize(draft.a); ++flat)
+    draft.a[flat] =
+        flat % draft.size.k % period == 1
+            ? 224
+            : std::ldexp(static_cast<double>(random.integer(1, 3)),
+                         -9 + static_cast<int>((draft.first_row + flat / draft.size.k) % 4 * 2));
+  for (Index flat = 0; flat < std::ssize(draft.b); ++flat)
+    draft.b[flat] = flat % draft.size.k % period != 1 ? static_cast<double>(random.integer(1, 2))
+                    : flat / draft.size.k % 2 == 0    ? 0
+                                                      : random.either_sign(2);
 }
 
 void one_sign(Random& random, GemmDraft& draft) {
@@ -92,11 +122,13 @@ void one_sign(Random& random, GemmDraft& draft) {
 }
 
 void every_a_value(Random& random, GemmDraft& draft) {
-  every_value(random, draft.a_format, draft.size.k, draft.a, draft.a_scale, draft.b);
+  every_value(random, draft.a_format, draft.size.k, draft.first_row, draft.a, draft.a_scale,
+              draft.b);
 }
 
 void every_b_value(Random& random, GemmDraft& draft) {
-  every_value(random, draft.b_format, draft.size.k, draft.b, draft.b_scale, draft.a);
+  every_value(random, draft.b_format, draft.size.k, draft.first_column, draft.b, draft.b_scale,
+              draft.a);
 }
 
 void largest_values(Random& random, GemmDraft& draft) {
@@ -111,7 +143,7 @@ void largest_values(Random& random, GemmDraft& draft) {
 void tiny_results(Random& random, GemmDraft& draft) {
   fill_operands(draft, [&] { return random.either_sign(random.in_binades(-1, 1)); });
   for (Index row = 0; row < draft.size.m; ++row)
-    draft.a_scale[row] *= std::ldexp(1, -50 - static_cast<int>(row % 12));
+    draft.a_scale[row] *= std::ldexp(1, -50 - static_cast<int>((draft.first_row + row) % 12));
   multiply_all(draft.b_scale, draft.out_format.dtype == DType::f16 ? 0x1p33 : 0x1p-45);
 }
 
@@ -139,7 +171,9 @@ void ties_and_zeros(Random& random, GemmDraft& draft) {
   std::ranges::fill(draft.a_scale, 1);
   std::ranges::fill(draft.b_scale, 0.5);
   fill_operands(draft, [&] { return random.either_sign(0); });
-  for (Index row = 1; row < draft.size.m; ++row) {
+  for (Index row = 0; row < draft.size.m; ++row) {
+    if ((draft.first_row + row) % 9 == 0) continue;
+    if ((draft.first_row + row) % 9 == 8) draft.a_scale[row] = 0;
     draft.a_at(row, 0) = draft.out_format.dtype == DType::f16 ? 128 : 16;
     draft.a_at(row, 1) = static_cast<double>(random.integer(-7, 7));
   }
@@ -147,26 +181,30 @@ void ties_and_zeros(Random& random, GemmDraft& draft) {
     draft.b_at(column, 0) = 16;
     draft.b_at(column, 1) = static_cast<double>(column % 4);
   }
-  draft.a_scale.back() = 0;
 }
 
 void non_finite(Random& random, GemmDraft& draft) {
   exact_sums(random, draft);
   const Index last = draft.size.k - 1;
-  draft.a_at(1, 0) = not_a_number;
-  draft.a_at(3, last) = -not_a_number;
+  const bool infinite = draft.a_format.has_infinity();
+  for (Index row = 0; row < draft.size.m; ++row) {
+    const Index kind = draft.first_row + row;
+    // A kernel that skips zeros would lose b's NaNs.
+    if (kind == 0) draft.a_at(row, 0) = 0;
+    if (kind == 1) draft.a_at(row, 0) = not_a_number;
+    if (kind == 3) draft.a_at(row, last) = -not_a_number;
+    if (kind == 5 && infinite) draft.a_at(row, 0) = infinity;
+    if (kind == 6 && infinite) {
+      draft.a_at(row, 1) = infinity;
+      draft.a_at(row, last) = -infinity;
+    }
+    if (kind == 8) draft.a_scale[row] = not_a_number;
+  }
+  draft.b_at(0, last) = 0;
   draft.b_at(2, 0) = -not_a_number;
   draft.b_at(7, last) = not_a_number;
-  draft.a_scale[8] = not_a_number;
-  // A kernel that skips zeros would lose these NaNs.
-  draft.a_at(0, 0) = 0;
-  draft.b_at(0, last) = 0;
-  if (!draft.a_format.has_infinity()) return;
-  draft.a_at(5, 0) = infinity;
-  draft.a_at(6, 1) = infinity;
-  draft.a_at(6, last) = -infinity;
-  draft.b_at(4, 0) = 0;
-  draft.b_at(9, 2) = -infinity;
+  if (infinite) draft.b_at(4, 0) = 0;
+  if (draft.b_format.has_infinity()) draft.b_at(9, 2) = -infinity;
 }
 
 }  // namespace lastbit::gemm_designs

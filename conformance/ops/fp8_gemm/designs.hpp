@@ -21,6 +21,9 @@ struct GemmDraft {
   std::vector<double> a_scale = std::vector<double>(size.m, 1);
   std::vector<double> b_scale = std::vector<double>(size.n, 1);
   std::vector<double> bias = std::vector<double>(size.n);
+  // Where a design's rows or columns are shared out among several cases, this one's first.
+  Index first_row = 0;
+  Index first_column = 0;
 
   double& a_at(Index row, Index k) { return a[row * size.k + k]; }
   double& b_at(Index column, Index k) { return b[column * size.k + k]; }
@@ -45,6 +48,9 @@ void lone_terms(Random& random, GemmDraft& draft);
 void cancellation_ladder(Random& random, GemmDraft& draft);
 // One large term and then many small ones, each of which a narrow accumulator would lose.
 void large_then_small(Random& random, GemmDraft& draft);
+// As in real activations, a few channels of a are huge. Half of b's rows are zero there, so the
+// many faint terms are all of their result.
+void outlier_channels(Random& random, GemmDraft& draft);
 void one_sign(Random& random, GemmDraft& draft);
 // Each bit pattern alone in a row of a, or of b. They need 256 rows.
 void every_a_value(Random& random, GemmDraft& draft);

@@ -16,7 +16,7 @@ struct GemmRequest {
   bool rowwise;
 };
 
-// As the usual cases are made, in cases.cpp.
+// As the generated cases are made.
 Tensors gemm_inputs(Random& random, const GemmRequest& request);
 
 }  // namespace lastbit

@@ -1,7 +1,8 @@
 /* The C interface between lastbit and a module of kernels. lastbit's own back ends use it too.
  *
- * A module exports one function, lastbit_plugin_entry. It is loaded in a child process, and one
- * thread calls it. Zero or NULL is a valid value for every field that is marked optional. */
+ * A module exports lastbit_plugin_entry, and may export lastbit_kernel_limits. It is loaded in a
+ * child process, and one thread calls it. Zero or NULL is a valid value for every field that is
+ * marked optional. */
 #ifndef LASTBIT_PLUGIN_H
 #define LASTBIT_PLUGIN_H
 
@@ -185,6 +186,17 @@ typedef struct lastbit_plugin {
 
 /* Must not touch a device. */
 LASTBIT_EXPORT const lastbit_plugin* lastbit_plugin_entry(void);
+
+/* Optional: what one of the module's kernels takes, or NULL for no limit. The cases are then built
+ * at those sizes, and it is never called with others. A kernel that declines what it cannot do
+ * needs none of this. For example:
+ *
+ *   "D=64,128 Sk=1..8192 without=mask,bias"
+ *   "K=16n,..4096 N=16n"
+ *   "with=mixed_formats"
+ *
+ * Must not touch a device. */
+LASTBIT_EXPORT const char* lastbit_kernel_limits(const lastbit_kernel* kernel);
 
 /* NOLINTBEGIN(modernize-use-nullptr): this header is C too. */
 

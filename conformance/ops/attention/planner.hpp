@@ -1,0 +1,69 @@
+#pragma once
+
+#include "conformance/ops/attention/designs.hpp"
+
+namespace lastbit {
+
+// What one attention case needs, and the steps that fill it.
+struct AttentionPlan {
+  struct Sizes {
+    Need batches;
+    Need key_heads;
+    Need group;  // query heads for each key head
+    Need queries;
+    Need keys;
+    Need head_dim;
+  };
+
+  Sizes sizes;
+  std::vector<AttentionDesign> steps;
+  decltype(Needs::options) options;
+};
+
+using AttentionOption = decltype(Needs::options)::value_type;
+
+// The options that a plan may list. Any other optional input stays out, and `scale` and `window`
+// stay null.
+namespace attention_options {
+// `axes` has "bhqk" for a whole tensor, with a 1 for each axis along which it is broadcast. Where
+// the kernel cannot broadcast so, a larger tensor will do.
+AttentionOption mask(std::string_view axes);
+AttentionOption bias(std::string_view axes);
+// Those that will do, of "own" (q's), "wide" (f32, or f64 beside f64) and "f16".
+AttentionOption bias_types(const Names& types);
+AttentionOption kv_start();
+AttentionOption kv_end();
+AttentionOption scale(double value);
+// Where the kernel has no right side, or no open one, the left side alone will do.
+AttentionOption window(Index left, Index right);
+AttentionOption causal(const Names& modes);
+// The same option, for a design that can also do without it.
+AttentionOption if_taken(AttentionOption option);
+}  // namespace attention_options
+
+// Turns plans into a suite's cases.
+class AttentionPlanner {
+ public:
+  explicit AttentionPlanner(Suite& suite);
+
+  void design(std::string_view name, std::string_view fault) { suite_.design(name, fault); }
+  DType dtype() const { return suite_.dtype(); }
+  // One case, with the first causal mode that the plan lists, or else with each mode in turn.
+  void once(std::string_view variant, const AttentionPlan& plan, Traits traits = {});
+  // One case for each of the three modes, or for each that the plan lists.
+  void each_mode(std::string_view variant, const AttentionPlan& plan, Traits traits = {});
+
+ private:
+  void add(std::string_view variant, const AttentionPlan& plan, const ParamValue& mode,
+           Traits traits);
+
+  Suite& suite_;
+  std::size_t turn_ = 0;
+};
+
+// Each is in its own file.
+void design_attention_masks(AttentionPlanner& planner);
+void design_attention_values(AttentionPlanner& planner);
+void design_attention_sizes(AttentionPlanner& planner);
+
+}  // namespace lastbit

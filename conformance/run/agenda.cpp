@@ -1,0 +1,198 @@
+#include "conformance/run/agenda.hpp"
+
+#include <set>
+
+#include "conformance/generate/fit.hpp"
+#include "conformance/release/merge.hpp"
+
+namespace lastbit {
+namespace {
+
+// The runtime's rows need each kernel once, not each of its parameters.
+bool serves_runtime_checks(const Recipe& recipe) {
+  return recipe.traits.tier == Tier::smoke &&
+         std::ranges::all_of(operation_named(recipe.op).params, [&](const ParamSpec& spec) {
+           return spec.type == ParamType::flag ||
+                  recipe.params.find(spec.name)->second == spec.initial;
+         });
+}
+
+std::vector<std::string> sorted(const std::vector<std::string>& names) {
+  const std::set<std::string> distinct(names.begin(), names.end());
+  return {distinct.begin(), distinct.end()};
+}
+
+std::string limit_arguments(const Selection& selection) {
+  std::string words;
+  for (const auto& [option, values] : {std::pair("size", &selection.sizes),
+                                       {"without", &selection.without},
+                                       {"with", &selection.features}})
+    for (const std::string& value : sorted(*values))
+      words += fmt::format(" --{} {}", option, shell_word(value));
+  return words;
+}
+
+Part part_for(const Qualification& plan, const Backend& backend) {
+  std::vector<std::string> dtypes;
+  dtypes.reserve(plan.selection.dtypes.size());
+  for (const DType dtype : plan.selection.dtypes) dtypes.emplace_back(name_of(dtype));
+  Part part = {
+      .configuration = configuration_of(backend.info),
+      .request = {std::string(tier_names[static_cast<std::size_t>(plan.selection.tier)]),
+                  plan.trial.seed, sorted(plan.selection.ops), sorted(dtypes), sorted(plan.kernels),
+                  to_json(plan.selection.params),
+                  plan.contract ? fmt::format("{:016x}", stable_hash(plan.contract->source)) : "",
+                  harness_name(), plan.selection.shapes, limit_arguments(plan.selection)},
+      .shard = plan.shard,
+      .replay_arguments = backend.replay_arguments,
+      .required = plan.backends_required,
+      .ops_implied = plan.ops_implied};
+  if (plan.module_hashes.contains(backend.info.name))
+    part.module = plan.module_hashes.at(backend.info.name);
+  if (!plan.contract_argument.empty())
+    part.replay_arguments += " --contract " + shell_word(plan.contract_argument);
+  if (plan.trial.seed != Trial::Options().seed)
+    part.replay_arguments += fmt::format(" --seed {}", plan.trial.seed);
+  if (plan.trial.timeout_seconds)
+    part.replay_arguments += fmt::format(" --timeout {}", *plan.trial.timeout_seconds);
+  // No command line can name a Python lambda, or a contract that was given as text.
+  if (backend.replay_arguments.empty() || (plan.contract && plan.contract_argument.empty()))
+    part.replay_arguments.clear();
+  return part;
+}
+
+bool opts_in(const Candidate& candidate, std::string_view feature) {
+  return feature.empty() || candidate.limits.features.contains(feature);
+}
+
+}  // namespace
+
+Agenda::Agenda(const Qualification& plan) : plan_(plan) {
+  Selection selection = plan.selection;
+  const bool runtime = selection.ops.empty() || std::erase(selection.ops, runtime_op) > 0;
+  std::vector<Designs> selected;
+  if (plan.selection.ops.empty() || !selection.ops.empty()) selected = select_designs(selection);
+  choose_candidates();
+  const auto limits = limits_of(selection);
+  for (Candidate& candidate : candidates_)
+    if (const auto given = limits.find(candidate.kernel().op); given != limits.end())
+      candidate.limits.narrow(given->second);
+
+  choose_tasks(selected);
+  if (runtime && std::ranges::any_of(plan.backends, [](const Backend& backend) {
+        return backend.info.has_runtime;
+      }))
+    add_runtime_tasks();
+  for (Task& task : tasks_) task.order = task_count_++;
+  std::erase_if(tasks_, [&](const Task& task) {
+    return !plan.shard.holds(stable_hash(unfitted_id(task.id)));
+  });
+}
+
+void Agenda::choose_candidates() {
+  std::set<std::string> backend_names;
+  std::set<std::string> kernel_names;
+  for (const Backend& backend : plan_.backends) {
+    if (!backend_names.insert(backend.info.name).second)
+      reject("two back ends have the name '{}'", backend.info.name);
+    for (const KernelInfo& kernel : backend.info.kernels) kernel_names.insert(kernel.name);
+    for (Candidate& candidate : candidates_of(backend, plan_.kernels, plan_.contract))
+      candidates_.push_back(std::move(candidate));
+  }
+  for (const std::string& name : plan_.kernels)
+    position_of("kernel", name, Names(kernel_names.begin(), kernel_names.end()));
+}
+
+void Agenda::choose_tasks(const std::vector<Designs>& selected) {
+  for (const Designs& designs : selected) {
+    std::set<std::string> chosen;
+    for (const Recipe& offered : designs.recipes) {
+      std::optional<Recipe> recipe =
+          plan_.case_id.empty() ? offered : with_id(offered, plan_.case_id);
+      if (!recipe || (plan_.keeps && !plan_.keeps(*recipe))) continue;
+      chosen.insert(recipe->design);
+      tasks_.push_back({TaskMode::kernel, recipe->id, std::move(*recipe)});
+    }
+    for (const Candidate& candidate : candidates_) {
+      if (chosen.empty() || !candidate.offers(designs.operation->name, designs.dtype)) continue;
+      DesignCoverage& coverage =
+          coverage_.emplace_back(DesignCoverage{.subject = candidate.subject(designs.dtype),
+                                                .declared_limits = candidate.limits.text(),
+                                                .one_case = !plan_.case_id.empty()});
+      configure(coverage.subject);
+      for (const auto& [design, feature] : designs.names)
+        if (opts_in(candidate, feature))
+          (chosen.contains(design) ? coverage.untested : coverage.left_out).push_back(design);
+      coverage.not_applicable = coverage.left_out;
+    }
+  }
+  if (!plan_.case_id.empty() && tasks_.empty())
+    reject("no selected case has the id '{}'", plan_.case_id);
+}
+
+void Agenda::add_runtime_tasks() {
+  for (const std::string_view name : runtime_check_names)
+    tasks_.push_back({TaskMode::runtime_check, std::string(name)});
+  for (const Recipe& recipe : select_recipes({.dtypes = plan_.selection.dtypes}))
+    if ((recipe.traits.repeated || recipe.traits.empty) && serves_runtime_checks(recipe))
+      tasks_.push_back({recipe.traits.empty ? TaskMode::empty_tensors : TaskMode::graph_replay,
+                        recipe.id, recipe});
+}
+
+bool Agenda::is_for(const Task& task, const Candidate& candidate) const {
+  return candidate.offers(task.recipe.op, task.recipe.dtype) &&
+         (task.mode == TaskMode::kernel || candidate.backend.info.has_runtime) &&
+         (opts_in(candidate, task.recipe.traits.feature) || !plan_.case_id.empty());
+}
+
+const Candidate* Agenda::candidate_of(const Result& result) const {
+  const Subject& subject = result.subject;
+  const std::optional<DType> dtype = dtype_named(subject.dtype);
+  for (const Candidate& candidate : candidates_)
+    if (dtype && candidate.backend.info.name == subject.backend &&
+        candidate.kernel().name == subject.kernel && candidate.offers(subject.op, *dtype))
+      return &candidate;
+  return nullptr;
+}
+
+const Task* Agenda::task_of(const Result& result) const {
+  const auto task = std::ranges::lower_bound(tasks_, result.order, {}, &Task::order);
+  return task != tasks_.end() && task->order == result.order &&
+                 result.case_id.starts_with(unfitted_id(task->id))
+             ? &*task
+             : nullptr;
+}
+
+void Agenda::configure(Subject& subject) const {
+  for (const Backend& backend : plan_.backends)
+    if (backend.info.name == subject.backend) {
+      subject.architecture = backend.info.architecture;
+      subject.toolkit = backend.info.toolkit;
+    }
+}
+
+Report Agenda::outline() const {
+  Report report = new_report("qualify");
+  report.run.tier = tier_names[static_cast<std::size_t>(plan_.selection.tier)];
+  report.run.seed = plan_.trial.seed;
+  report.run.shard = plan_.shard;
+  if (plan_.shard.count > 1) report.notes.emplace_back(shard_note);
+  if (plan_.shrinking == Shrinking::all) report.notes.emplace_back(all_shrunk_note);
+  for (const Candidate& candidate : candidates_)
+    if (std::ranges::any_of(tasks_, [&](const Task& task) {
+          return task.mode == TaskMode::kernel && is_for(task, candidate);
+        }))
+      report.record(candidate.contract);
+  for (const Backend& backend : plan_.backends) {
+    const BackendInfo& info = report.backends.emplace_back(backend.info);
+    if (info.unavailable.empty())
+      report.parts.push_back(part_for(plan_, backend));
+    else if (plan_.backends_required)
+      report.gaps.push_back(
+          fmt::format("back end {} cannot run here: {}", info.name, info.unavailable));
+  }
+  report.coverage = coverage_;
+  return report;
+}
+
+}  // namespace lastbit
