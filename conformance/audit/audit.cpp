@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "conformance/audit/passes.hpp"
+#include "conformance/generate/fit.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
 
@@ -22,27 +25,147 @@ Tolerance tolerance_for(std::size_t tolerance, DType dtype) {
 
 using Entries = std::map<std::pair<std::string, std::string>, AuditEntry>;
 
-void add_run(const Report& report, std::uint64_t seed, Entries& entries) {
-  std::map<AuditEntry*, Index> failures;
-  for (const SummaryRow& row : summarise(report).rows) {
-    AuditEntry& entry = entries.at({row.subject.op, row.subject.kernel});
+// One pass over the catalogue, with one set of limits.
+class Pass {
+ public:
+  Pass(const Backend& catalogue, const Audit& plan, const LimitedPass* limits)
+      : catalogue_(catalogue),
+        plan_(plan),
+        selection_(plan.selection),
+        limited_(limits != nullptr) {
+    if (limited_) {
+      selection_.ops = limits->ops;
+      std::erase_if(selection_.ops,
+                    [&](const std::string& op) { return !passes_filter(plan.selection.ops, op); });
+      if (selection_.ops.empty()) return;
+      selection_.sizes = limits->sizes;
+      selection_.without = limits->without;
+    }
+    for (const KernelInfo& kernel : catalogue.info.kernels) {
+      const bool faulty = kernel.name.starts_with("faulty/");
+      const std::vector<DType>& formats =
+          kernel.formats.empty() ? operation_named(kernel.op).formats : kernel.formats;
+      if (!passes_filter(selection_.ops, kernel.op) || !passes_filter(plan.kernels, kernel.name) ||
+          (faulty && plan.sound_only) || std::ranges::none_of(formats, [&](DType dtype) {
+            return passes_filter(selection_.dtypes, dtype);
+          }))
+        continue;
+      entries_[{kernel.op, kernel.name}] = {
+          .kernel = kernel,
+          .faulty = faulty,
+          .failed_cases = INT64_MAX,
+          .limits = limited_ ? limits->label() : "",
+          .unreachable = limited_ && limits->unreachable.contains(kernel.name)};
+    }
+  }
+
+  // In the catalogue's order.
+  std::vector<AuditEntry> finish() {
+    for (int turn = 0; turn < plan_.seeds && !entries_.empty(); ++turn) run_seed(turn);
+    std::vector<AuditEntry> ran;
+    for (const KernelInfo& kernel : catalogue_.info.kernels)
+      if (const auto found = entries_.find({kernel.op, kernel.name}); found != entries_.end())
+        ran.push_back(found->second);
+    return ran;
+  }
+
+ private:
+  // A sound kernel runs every case. A faulty one runs the large cases only if the others miss it,
+  // and under limits it stops at the first format that catches it.
+  void run_seed(int turn) {
+    failures_.clear();
+    const auto is_sound = [](const AuditEntry& entry) { return !entry.faulty; };
+    const auto is_at_large = [&](const AuditEntry& entry) {
+      return entry.faulty && !entry.unreachable && failures_[&entry] == 0;
+    };
+    run_round(turn, is_sound,
+              [&](const Recipe& recipe) { return turn == 0 || !recipe.traits.fixed; });
+    for (const bool large : {false, true}) {
+      if (!limited_ && !large) run_round(turn, is_at_large, std::not_fn(is_large));
+      for (std::size_t i = 0; (limited_ || large) && i < formats.size(); ++i)
+        if (const DType dtype = formats[i].dtype; passes_filter(selection_.dtypes, dtype))
+          run_round(turn, is_at_large, [&](const Recipe& recipe) {
+            return recipe.dtype == dtype && is_large(recipe) == large;
+          });
+    }
+    for (auto& [key, entry] : entries_)
+      entry.failed_cases = std::min(entry.failed_cases, failures_[&entry]);
+  }
+
+  void run_round(int turn, const std::function<bool(const AuditEntry&)>& takes_part,
+                 const std::function<bool(const Recipe&)>& keeps) {
+    Qualification run = {.backends = {catalogue_},
+                         .selection = selection_,
+                         .keeps = keeps,
+                         .trial = {.seed = plan_.first_seed + turn,
+                                   .timeout_seconds = most_seconds,
+                                   .suggest_contracts = false},
+                         .jobs = plan_.jobs,
+                         .on_progress = plan_.on_progress};
+    for (const auto& [key, entry] : entries_)
+      if (takes_part(entry)) run.kernels.push_back(entry.kernel.name);
+    if (run.kernels.empty()) return;
+    if (!limited_)
+      run.on_outputs = [&](const Recipe& recipe, const Truth& truth, const Tensors& outputs,
+                           const Result& result) {
+        if (!recipe.traits.ordinary) return;
+        const std::string first = first_output(recipe.op);
+        auto& rejected = entries_.at({recipe.op, result.subject.kernel}).rejected_flat;
+        for (std::size_t i = 0; i < rejected.size(); ++i)
+          rejected[i] =
+              rejected[i] || !within_flat_tolerance(i, outputs.at(first), truth.at(first).rounded);
+      };
+    const Report report = qualify(run);
+    for (const SummaryRow& row : summarise(report).rows) add_row(row, run.trial.seed);
+  }
+
+  void add_row(const SummaryRow& row, std::uint64_t seed) {
+    AuditEntry& entry = entries_.at({row.subject.op, row.subject.kernel});
     entry.cases += row.judged();
-    failures[&entry] += row.count(Status::fail);
+    failures_[&entry] += row.count(Status::fail);
     entry.bound_used = std::max(entry.bound_used, row.statistics.bound_used);
     for (const auto& [kind, cases] : kinds_of(row)) entry.caught_by[kind] += cases;
-    if (!entry.evidence.empty()) continue;
-    if (row.verdict == Status::incomplete) entry.evidence = row.reason;
-    if (row.verdict != Status::fail) continue;
+    if (!entry.evidence.empty()) return;
+    if (row.verdict == Status::incomplete && !entry.faulty) entry.evidence = row.reason;
+    if (row.verdict != Status::fail) return;
     const Result& first = **std::ranges::find(row.results, Status::fail, &Result::status);
     entry.evidence = fmt::format("{}, seed {}: {}", first.case_id, seed, first.findings[0].message);
   }
-  for (const auto& [entry, count] : failures)
-    entry->failed_cases = std::min(entry->failed_cases, count);
+
+  // No kernel here hangs, and a model of a matrix unit is slow on a large case.
+  static constexpr double most_seconds = 600;
+
+  const Backend& catalogue_;
+  const Audit& plan_;
+  Selection selection_;
+  const bool limited_;
+  Entries entries_;
+  std::map<const AuditEntry*, Index> failures_;  // with the seed at hand
+};
+
+std::string table_of_limited_totals(const std::vector<AuditEntry>& entries) {
+  std::map<std::pair<std::string_view, std::string>, std::array<int, 5>> totals;
+  for (const AuditEntry& entry : entries) {
+    if (entry.limits.empty()) continue;
+    auto& [unreachable, faulty, caught, sound, rejected] =
+        totals[{operation_named(entry.kernel.op).family, entry.limits}];
+    ++(entry.unreachable ? unreachable : entry.faulty ? faulty : sound);
+    if (!entry.unreachable && entry.faulty == entry.judged_rightly())
+      ++(entry.faulty ? caught : rejected);
+  }
+  std::vector<Cells> rows = {{"op", "with no optional input, and", "unreachable", "faulty",
+                              "caught", "sound", "rejected"}};
+  for (const auto& [key, counts] : totals) {
+    Cells& row = rows.emplace_back(Cells{std::string(key.first), key.second});
+    for (const int count : counts) row.push_back(std::to_string(count));
+  }
+  return totals.empty() ? "" : "\n" + in_columns(rows);
 }
 
 std::string table_of_totals(const std::vector<AuditEntry>& entries) {
   std::map<std::string, std::array<std::array<int, 2 + flat_tolerance_names.size()>, 2>> totals;
   for (const AuditEntry& entry : entries) {
+    if (!entry.limits.empty()) continue;
     for (const std::string& family :
          {std::string(operation_named(entry.kernel.op).family), std::string("total")}) {
       auto& counts = totals[family][entry.faulty ? 0 : 1];
@@ -77,45 +200,19 @@ bool within_flat_tolerance(std::size_t tolerance, const Tensor& y, const Tensor&
 }
 
 std::vector<AuditEntry> audit(const Backend& catalogue, const Audit& plan) {
-  Entries entries;
-  Qualification run = {.backends = {catalogue},
-                       .selection = plan.selection,
-                       .kernels = plan.kernels,
-                       .trial = {.suggest_contracts = false},
-                       .jobs = plan.jobs,
-                       .on_progress = plan.on_progress};
-  for (const KernelInfo& kernel : catalogue.info.kernels) {
-    const bool faulty = kernel.name.starts_with("faulty/");
-    entries[{kernel.op, kernel.name}] = {
-        .kernel = kernel, .faulty = faulty, .failed_cases = INT64_MAX};
-    if (plan.sound_only && plan.kernels.empty() && !faulty) run.kernels.push_back(kernel.name);
-  }
-  run.on_outputs = [&](const Recipe& recipe, const Truth& truth, const Tensors& outputs,
-                       const Result& result) {
-    if (!recipe.traits.ordinary) return;
-    const std::string first = first_output(recipe.op);
-    auto& rejected = entries.at({recipe.op, result.subject.kernel}).rejected_flat;
-    for (std::size_t i = 0; i < rejected.size(); ++i)
-      rejected[i] =
-          rejected[i] || !within_flat_tolerance(i, outputs.at(first), truth.at(first).rounded);
-  };
-  for (int turn = 0; turn < plan.seeds; ++turn) {
-    run.trial.seed = plan.first_seed + turn;
-    run.keeps = [&](const Recipe& recipe) { return turn == 0 || !recipe.traits.fixed; };
-    add_run(qualify(run), run.trial.seed, entries);
-  }
-
-  std::vector<AuditEntry> ran;
-  for (const KernelInfo& kernel : catalogue.info.kernels)
-    if (const AuditEntry& entry = entries.at({kernel.op, kernel.name});
-        entry.failed_cases != INT64_MAX)
-      ran.push_back(entry);
-  return ran;
+  select_designs(plan.selection);
+  Names names;
+  for (const KernelInfo& kernel : catalogue.info.kernels) names.push_back(kernel.name);
+  for (const std::string& name : plan.kernels) position_of("kernel", name, names);
+  std::vector<AuditEntry> entries = Pass(catalogue, plan, nullptr).finish();
+  for (const LimitedPass& limits : plan.limited ? limited_passes() : std::vector<LimitedPass>())
+    std::ranges::move(Pass(catalogue, plan, &limits).finish(), std::back_inserter(entries));
+  return entries;
 }
 
 std::string to_text(const std::vector<AuditEntry>& entries) {
-  std::vector<Cells> rows = {{"op", "kernel", "verdict", "failed", "caught by", "bound used",
-                              "flat tolerances that reject it"}};
+  std::vector<Cells> rows = {{"op", "kernel", "limits", "verdict", "failed", "caught by",
+                              "bound used", "flat tolerances that reject it"}};
   std::string mistakes;
   for (const AuditEntry& entry : entries) {
     Names kinds;
@@ -123,18 +220,21 @@ std::string to_text(const std::vector<AuditEntry>& entries) {
     Names flat;
     for (std::size_t i = 0; i < entry.rejected_flat.size(); ++i)
       if (entry.rejected_flat[i]) flat.push_back(flat_tolerance_names[i]);
-    const char* verdict = entry.faulty ? (entry.judged_rightly() ? "caught" : "MISSED")
-                                       : (entry.judged_rightly() ? "passed" : "REJECTED");
-    rows.push_back({entry.kernel.op, entry.kernel.name, verdict,
+    const char* verdict = entry.unreachable ? "unreachable"
+                          : entry.faulty    ? (entry.judged_rightly() ? "caught" : "MISSED")
+                                            : (entry.judged_rightly() ? "passed" : "REJECTED");
+    rows.push_back({entry.kernel.op, entry.kernel.name, entry.limits, verdict,
                     entry.failed_cases > 0 ? std::to_string(entry.failed_cases) : "",
                     fmt::format("{}", fmt::join(kinds, " ")),
                     entry.faulty ? "" : fmt::format("{:.2g}", entry.bound_used),
                     fmt::format("{}", fmt::join(flat, " "))});
     if (!entry.judged_rightly())
-      mistakes += fmt::format("{} {} {}: {}\n", verdict, entry.kernel.op, entry.kernel.name,
+      mistakes += fmt::format("{} {} {}{}: {}\n", verdict, entry.kernel.op, entry.kernel.name,
+                              entry.limits.empty() ? "" : " with " + entry.limits,
                               entry.faulty ? entry.kernel.description : entry.evidence);
   }
-  return fmt::format("{}\n{}{}", in_columns(rows), table_of_totals(entries),
+  return fmt::format("{}\n{}{}", in_columns(rows),
+                     table_of_totals(entries) + table_of_limited_totals(entries),
                      mistakes.empty() ? "" : "\n" + mistakes);
 }
 

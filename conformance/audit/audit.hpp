@@ -18,8 +18,12 @@ struct AuditEntry {
   std::string evidence;
   // Whether each flat tolerance rejects it on the ordinary random cases.
   std::array<bool, flat_tolerance_names.size()> rejected_flat = {};
+  std::string limits;        // the production limits that it ran under, if any
+  bool unreachable = false;  // no case within them can show its fault, so it did not run
 
-  bool judged_rightly() const { return faulty ? failed_cases > 0 : cases > 0 && evidence.empty(); }
+  bool judged_rightly() const {
+    return faulty ? failed_cases > 0 || unreachable : cases > 0 && evidence.empty();
+  }
 };
 
 struct Audit {
@@ -30,6 +34,7 @@ struct Audit {
   std::vector<std::string> kernels;  // all if empty
   int jobs = 0;
   std::function<void(std::size_t, std::size_t)> on_progress;
+  bool limited = false;  // also run under each set of production limits
 };
 
 // Judges the catalogue's kernels, whose names start with "faulty/" or "sound/". A faulty kernel

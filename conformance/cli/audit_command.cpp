@@ -11,12 +11,16 @@ namespace {
 struct Options {
   SelectionOptions selection;
   Audit plan;
+  bool unlimited = false;
 };
 
 int run(Options& options) {
   Audit& plan = options.plan;
   plan.selection = options.selection.selection();
   plan.first_seed = options.selection.seed;
+  // The catalogue's own limits would clash with the user's sizes.
+  plan.limited =
+      !options.unlimited && plan.selection.shapes.empty() && plan.selection.sizes.empty();
   plan.on_progress = progress_printer();
   const Backend catalogue =
       load_plugin(installation_folder() / "backends/audit/lastbit-catalogue.so");
@@ -40,6 +44,8 @@ Command audit_command() {
             arguments.add("--seeds", options->plan.seeds,
                           "How many seeds to run, counting up from --seed (default: 1)");
             arguments.flag("--sound", options->plan.sound_only, "Run only the sound kernels");
+            arguments.flag("--no-limits", options->unlimited,
+                           "Leave out the runs under production limits");
             arguments.add("--kernel", options->plan.kernels, "NAME",
                           "Only the kernels of this name");
             declare_jobs(arguments, options->plan.jobs);

@@ -25,6 +25,7 @@ struct Options {
   std::string log_level;
   std::string scheduler;
   bool resume = false;
+  bool quick = false;
   std::string shard = "1/1";
   std::string out = "lastbit-report";
   std::optional<double> timeout;
@@ -61,6 +62,14 @@ std::map<std::string, std::string> module_hashes(const BackendOptions& options,
         fmt::format("{:016x}", stable_hash(read_text(file, std::uint64_t{1} << 33)));
   }
   return hashes;
+}
+
+// An emulator is thousands of times slower than a GPU, and the largest cases would take minutes.
+void limit_emulators(std::vector<Backend>& backends) {
+  for (Backend& backend : backends)
+    for (KernelInfo& kernel : backend.info.kernels)
+      if (backend.info.execution == "emulated")
+        kernel.limits += fmt::format(" {}", operation_named(kernel.op).quick_limits);
 }
 
 bool is_finished(const Report& report) {
@@ -126,6 +135,10 @@ int run(Options& options) {
   if (!options.contract.empty()) plan.contract = load_contract(options.contract);
   plan.backends = options.backends.load();
   plan.module_hashes = module_hashes(options.backends, plan.backends);
+  const Selection& chosen = plan.selection;
+  if (options.quick || (!options.backends.chosen() && chosen.tier == Tier::smoke &&
+                        chosen.shapes.empty() && chosen.sizes.empty()))
+    limit_emulators(plan.backends);
   if (std::error_code absent; fs::exists(plan.folder / journal_name, absent))
     log.write(options.resume ? LogLevel::info : LogLevel::warning,
               fmt::format(
@@ -156,6 +169,9 @@ Command qualify_command() {
             arguments.add("--out", options->out, "DIR",
                           "Where the report goes (default: lastbit-report)");
             options->release.declare(arguments);
+            arguments.flag("--quick", options->quick,
+                           "Keep an emulator to smaller sizes (the default if no back end, tier or "
+                           "size is given)");
             arguments.flag("--resume", options->resume,
                            "Complete a run in --out that was cut short");
             arguments.add("--shrink", options->shrink, "WHICH",

@@ -87,6 +87,8 @@ struct Operation {
   Case (*plain_product)(Tensor a, Tensor b, DType output) = nullptr;
   // What it gained after its release. A kernel gets those cases only if it asks for them.
   Names features;
+  // The limits of `qualify --quick`, within which an emulator takes a few seconds.
+  std::string_view quick_limits;
 };
 
 // Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.

@@ -46,6 +46,8 @@ void check_run(const std::vector<const Part*>& shards, std::vector<std::string>&
       faults.push_back(shard + " is given more than once");
     if (part->module != first.module)
       faults.push_back(shard + " ran another build of the back end");
+    if (part->declarations != first.declarations)
+      faults.push_back(shard + " ran kernels that declare other limits");
     if (!part->finished) faults.push_back(shard + " did not finish");
   }
   constexpr std::size_t most_named = 20;

@@ -105,6 +105,7 @@ void fields(auto& io, Part& part) {
   io("harness", part.request.harness);
   io.sparse("shapes", part.request.shapes);
   io.sparse("limits", part.request.limits);
+  io.sparse("declarations", part.declarations);
   io.sparse("ops_implied", part.ops_implied);
   io("shard", part.shard);
   io("module", part.module);

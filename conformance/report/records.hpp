@@ -61,6 +61,7 @@ struct Part {
   bool required = false;
   bool finished = false;
   bool ops_implied = false;  // the request's are the back end's own, which nobody asked for by name
+  std::string declarations;  // a hash of the limits that its kernels declare, if any does
 };
 
 // Which designs one kernel was tested with in one format. Each design is in one of the first three

@@ -47,6 +47,9 @@ Part part_for(const Qualification& plan, const Backend& backend) {
       .replay_arguments = backend.replay_arguments,
       .required = plan.backends_required,
       .ops_implied = plan.ops_implied};
+  for (const KernelInfo& kernel : backend.info.kernels) part.declarations += kernel.limits;
+  part.declarations =
+      part.declarations.empty() ? "" : fmt::format("{:016x}", stable_hash(part.declarations));
   if (plan.module_hashes.contains(backend.info.name))
     part.module = plan.module_hashes.at(backend.info.name);
   if (!plan.contract_argument.empty())

@@ -11,6 +11,7 @@ std::string_view difference(const std::vector<Part>& before, const std::vector<P
   for (std::size_t i = 0; i < now.size(); ++i) {
     if (before[i].request.harness != now[i].request.harness) return "another build of lastbit";
     if (before[i].module != now[i].module) return "another build of the back end";
+    if (before[i].declarations != now[i].declarations) return "kernels that declare other limits";
     if (before[i].shard != now[i].shard) return "another shard";
     if (before[i].request != now[i].request) return "another tier, seed, contract or selection";
   }

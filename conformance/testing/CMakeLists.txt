@@ -43,7 +43,7 @@ function(lastbit_qualification_test backend op)
   string(JOIN . name ${backend} ${op} ${ARGN})
   list(TRANSFORM ARGN PREPEND --dtype= OUTPUT_VARIABLE dtype)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/on-gpu
-    $<TARGET_FILE:lastbit> qualify --backend ${backend} --op ${op} ${dtype} --jobs 1
+    $<TARGET_FILE:lastbit> qualify --backend ${backend} --op ${op} ${dtype} --quick --jobs 1
     --out ${PROJECT_BINARY_DIR}/qualification/${name})
   string(JOIN ";" labels ${backend} ${op} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}"

@@ -1,4 +1,5 @@
 // The audit's catalogue: kernels that are wrong on purpose, and sound ones written in many ways.
+#include "device/catalogue/blind/kernels.hpp"
 #include "device/catalogue/variant.hpp"
 
 namespace lastbit::catalogue {
@@ -11,6 +12,7 @@ Kernels all_kernels() {
   add_beta_kernels(kernels);
   add_gemm_kernels(kernels);
   add_attention_kernels(kernels);
+  blind::add_kernels(kernels);
   return kernels;
 }
 

@@ -132,7 +132,8 @@ Operation attention_operation() {
        .check_params = [](const Case& problem) { validate(attention_problem(problem)); },
        .layers = layers,
        .timed_formats = {DType::bf16},
-       .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"}});
+       .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"},
+       .quick_limits = "B=..64 Hq=..128 Sq=..320 Sk=..4608"});
 }
 
 }  // namespace lastbit

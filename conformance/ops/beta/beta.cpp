@@ -34,7 +34,8 @@ Operation operation(std::string_view name, Truth (*truth)(const Case&)) {
                  .explain = explain,
                  .signature = &beta_signature(),
                  .family = "beta",
-                 .features = {"mixed_formats"}});
+                 .features = {"mixed_formats"},
+                 .quick_limits = "n=..131072"});
 }
 
 }  // namespace

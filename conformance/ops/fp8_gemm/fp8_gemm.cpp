@@ -107,7 +107,9 @@ Operation gemm_operation(GemmKind kind) {
       .explain = explain,
       .signature = &gemm_signature(kind),
       .family = gemm_names[0],
-      .layers = kind == GemmKind::single ? projections : expert_projections};
+      .layers = kind == GemmKind::single ? projections : expert_projections,
+      .quick_limits = kind == GemmKind::single ? "M=..384 N=..384 K=..16384"
+                                               : "B=..64 M=..384 N=..384 K=..16384"};
   if (kind == GemmKind::grouped)
     operation.params.push_back({"zero_padding", ParamType::flag, true});
   if (kind == GemmKind::single) {

@@ -88,7 +88,8 @@ Operation quantile_operation() {
        // An element's list of other accepted values makes it several times the usual size.
        .most_piece_elements = Index{1} << 19,
        .timed_formats = {DType::f32},
-       .timed_shapes = {"4194304", "4096x1024"}});
+       .timed_shapes = {"4194304", "4096x1024"},
+       .quick_limits = "n=..131072"});
 }
 
 }  // namespace lastbit

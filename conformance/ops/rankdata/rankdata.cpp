@@ -61,7 +61,8 @@ Operation rankdata_operation() {
                  .explain = explain,
                  .signature = &rankdata_signature(),
                  .timed_formats = {DType::f32},
-                 .timed_shapes = {"4194304", "4096x1024"}});
+                 .timed_shapes = {"4194304", "4096x1024"},
+                 .quick_limits = "n=..131072"});
 }
 
 }  // namespace lastbit

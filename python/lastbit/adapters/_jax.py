@@ -141,10 +141,12 @@ def with_x64(enabled: bool, function: Function, inputs: Inputs, params: Params) 
 
 
 def with_debug_nans(jit: bool, function: Function, inputs: Inputs, params: Params) -> Any:
-    if not all(np.isfinite(array).all() for array in inputs.values()):
-        raise Unsupported("an alarm shows nothing where an input is not finite")
     if not jit and max(array.size for array in inputs.values()) > _MOST_EAGER_ELEMENTS:
         raise Unsupported(f"only tensors of up to {_MOST_EAGER_ELEMENTS} elements run without JIT")
+    # An alarm shows nothing where an input is not finite.
+    if not all(np.isfinite(array).all() for array in inputs.values()):
+        with jax.disable_jit(not jit):
+            return with_x64(False, function, inputs, params)
     with jax.disable_jit(not jit):
         try:
             with jax.debug_nans(True):

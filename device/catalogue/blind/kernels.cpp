@@ -1,0 +1,14 @@
+#include "device/catalogue/blind/kernels.hpp"
+
+#include "device/catalogue/blind/variant.hpp"
+
+namespace lastbit::blind {
+
+void add_kernels(std::vector<lastbit_kernel>& kernels) {
+  add_attention(kernels);
+  add_gemm(kernels);
+  add_sorting(kernels);
+  add_beta(kernels);
+}
+
+}  // namespace lastbit::blind
