@@ -43,12 +43,8 @@ class Pass {
     }
     for (const KernelInfo& kernel : catalogue.info.kernels) {
       const bool faulty = kernel.name.starts_with("faulty/");
-      const std::vector<DType>& formats =
-          kernel.formats.empty() ? operation_named(kernel.op).formats : kernel.formats;
       if (!passes_filter(selection_.ops, kernel.op) || !passes_filter(plan.kernels, kernel.name) ||
-          (faulty && plan.sound_only) || std::ranges::none_of(formats, [&](DType dtype) {
-            return passes_filter(selection_.dtypes, dtype);
-          }))
+          (faulty && plan.sound_only) || formats_of(kernel).empty())
         continue;
       entries_[{kernel.op, kernel.name}] = {
           .kernel = kernel,
@@ -70,16 +66,32 @@ class Pass {
   }
 
  private:
-  // A sound kernel runs every case. A faulty one runs the large cases only if the others miss it,
-  // and under limits it stops at the first format that catches it.
+  std::vector<DType> formats_of(const KernelInfo& kernel) const {
+    std::vector<DType> offered = operation_named(kernel.op).formats;
+    std::erase_if(offered, [&](DType dtype) {
+      return !passes_filter(kernel.formats, dtype) || !passes_filter(selection_.dtypes, dtype);
+    });
+    return offered;
+  }
+
+  // The large cases take most of the time. So a sound kernel runs them in its last format only,
+  // unless the audit is of sound kernels alone. A faulty one runs them if the others miss it, and
+  // under limits it stops at the first format that catches it.
   void run_seed(int turn) {
     failures_.clear();
-    const auto is_sound = [](const AuditEntry& entry) { return !entry.faulty; };
     const auto is_at_large = [&](const AuditEntry& entry) {
       return entry.faulty && !entry.unreachable && failures_[&entry] == 0;
     };
-    run_round(turn, is_sound,
-              [&](const Recipe& recipe) { return turn == 0 || !recipe.traits.fixed; });
+    for (const Format& last : formats)
+      run_round(
+          turn,
+          [&](const AuditEntry& entry) {
+            return !entry.faulty && formats_of(entry.kernel).back() == last.dtype;
+          },
+          [&](const Recipe& recipe) {
+            return (turn == 0 || !recipe.traits.fixed) &&
+                   (plan_.sound_only || recipe.dtype == last.dtype || !is_large(recipe));
+          });
     for (const bool large : {false, true}) {
       if (!limited_ && !large) run_round(turn, is_at_large, std::not_fn(is_large));
       for (std::size_t i = 0; (limited_ || large) && i < formats.size(); ++i)
@@ -102,9 +114,16 @@ class Pass {
                                    .suggest_contracts = false},
                          .jobs = plan_.jobs,
                          .on_progress = plan_.on_progress};
-    for (const auto& [key, entry] : entries_)
-      if (takes_part(entry)) run.kernels.push_back(entry.kernel.name);
-    if (run.kernels.empty()) return;
+    // Kernels of two operations may share a name, so the others are left with no format to run in.
+    std::set<std::string> ops;
+    for (KernelInfo& kernel : run.backends[0].info.kernels)
+      if (const auto found = entries_.find({kernel.op, kernel.name});
+          found != entries_.end() && takes_part(found->second))
+        ops.insert(kernel.op);
+      else
+        kernel.formats = {DType::boolean};
+    if (ops.empty()) return;
+    run.selection.ops.assign(ops.begin(), ops.end());
     if (!limited_)
       run.on_outputs = [&](const Recipe& recipe, const Truth& truth, const Tensors& outputs,
                            const Result& result) {

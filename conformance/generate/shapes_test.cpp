@@ -46,8 +46,15 @@ TEST(Shapes, ParametersAreSetAndNotFiltered) {
   const Params params = {{"scale", 0.125}, {"window", std::vector<Index>{3, 0}}};
   const std::vector<Recipe> recipes =
       select_recipes({{"attention"}, {DType::f16}, Tier::smoke, params, {"1x2x1x4x6x8"}});
-  EXPECT_EQ(recipes.size(), 3);
+  EXPECT_GT(recipes.size(), 15);
   for (const Recipe& recipe : recipes) EXPECT_EQ(recipe.build(1).param<double>("scale"), 0.125);
+}
+
+TEST(Shapes, EveryDesignThatFitsRuns) {
+  std::set<std::string> designs;
+  for (const Recipe& recipe : select_recipes({{"attention"}, {DType::bf16}, Tier::smoke, {}, {"llama-3.1-8b"}})) designs.insert(recipe.design);
+  EXPECT_THAT(designs, ::testing::IsSupersetOf({"edges", "huge_scores", "grouped_heads", "hidden_nans", "sinks", "long_cache"}));
+  EXPECT_THAT(designs, Not(Contains("many_batches")));
 }
 
 TEST(Shapes, EveryModelHasCasesWithDistinctIds) {

@@ -61,6 +61,11 @@ Tensor scattered_rows(Random& random, DType dtype, Index count, Index length) {
   return scattered(random, dtype, {count, length});
 }
 
+Tensor mostly_zero_rows(Random& random, DType dtype, Index count, Index length) {
+  return recycled(random, dtype, {count, length},
+                  [&] { return random.chance(0.8) ? 0 : 4 * random.bell(); });
+}
+
 Tensor stretched_rows(Random& random, DType dtype, std::vector<Row> rows, Index length) {
   for (Row& row : rows) {
     const Row ends = {row.front(), row.back()};

@@ -21,6 +21,8 @@ Tensor slices_in_form(Random& random, DType dtype, const Form& form, const MakeR
 MakeRows any_count(Tensor (*make)(Random&, DType, Index));
 Tensor random_rows(Random& random, DType dtype, Index count, Index length);
 Tensor scattered_rows(Random& random, DType dtype, Index count, Index length);
+// As after a ReLU: most values are zero, so one run of ties is most of the row.
+Tensor mostly_zero_rows(Random& random, DType dtype, Index count, Index length);
 // Each row grows to that length by repeating its first and its last value, and is shuffled.
 Tensor stretched_rows(Random& random, DType dtype, std::vector<Row> rows, Index length);
 

@@ -16,9 +16,16 @@ void lay_out(Case& problem) {
   std::vector<Layout> kinds = {contiguous, pitched, interleaved};
   if (random.chance(0.5)) kinds.insert(kinds.end(), {padded, transposed, unaligned});
   problem.layout = mixed;
-  for (const auto& [name, tensor] : problem.inputs) problem.layouts[name] = random.pick(kinds);
-  for (const OutputSpec& spec : outputs_of(problem))
-    problem.layouts[spec.name] = random.pick(kinds);
+  // Neighbours in the signature, which kernels confuse, never share one.
+  Index turn = random.integer(0, 5);
+  const Index step = random.chance(0.5) ? 1 : std::ssize(kinds) - 1;
+  const auto assign = [&](std::string_view name) {
+    problem.layouts[std::string(name)] = kinds[(turn += step) % kinds.size()];
+  };
+  const Signature& signature = *operation_named(problem.op).signature;
+  for (const InputSpec& input : signature.inputs)
+    if (problem.inputs.contains(input.name)) assign(input.name);
+  for (const ResultSpec& output : signature.outputs) assign(output.name);
 }
 
 Params with_defaults(const Params& given, const Operation& operation) {

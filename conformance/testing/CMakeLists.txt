@@ -23,6 +23,16 @@ lastbit_test(conformance_test
   LIBRARIES lastbit_conformance nlohmann_json::nlohmann_json
   DEPENDS programs ${plugins})
 
+lastbit_test(fitting_test
+  SOURCES
+    ../generate/fit_test.cpp
+    ../operation/axes_test.cpp
+    ../operation/limits_test.cpp
+    ../run/coverage_test.cpp
+    ../run/refit_test.cpp
+  LIBRARIES lastbit_conformance
+  DEPENDS programs ${plugins})
+
 lastbit_test(inputs_test SOURCES ../generate/shapes_test.cpp ../io/numpy_file_test.cpp
   LIBRARIES lastbit_conformance PkgConfig::zip)
 

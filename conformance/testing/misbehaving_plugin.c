@@ -39,10 +39,19 @@ static lastbit_status run(const lastbit_call* call, lastbit_message* message) {
   if (strcmp(name, "overruns_workspace") == 0) ((char*)call->workspace)[call->workspace_bytes] = 0;
   if (strcmp(name, "makes_nan") == 0) call->report_nan(call, "kernel.cu:12");
   if (strcmp(name, "follows_seed") == 0 && call->seed % 2 == 0) ranks(call)[0] = 2;
+  if (strcmp(name, "clears_last_output") == 0) {
+    static double* last;
+    if (last != NULL) *last = 0;
+    last = ranks(call);
+  }
   return LASTBIT_OK;
 }
 
 static uint64_t workspace_bytes(const lastbit_call* call) { return 8 * count(call) + 1; }
+
+const char* lastbit_kernel_limits(const lastbit_kernel* kernel) {
+  return strcmp(kernel->name, "clears_last_output") == 0 ? "n=1" : NULL;
+}
 
 #define KERNEL(NAME, FLAGS)            \
   {.op = "rankdata",                   \
@@ -58,6 +67,7 @@ static const lastbit_kernel kernels[] = {
     KERNEL("sound", LASTBIT_KERNEL_STRIDED | LASTBIT_KERNEL_CAPTURABLE),
     KERNEL("ignores_strides", LASTBIT_KERNEL_STRIDED),
     KERNEL("prints", 0),
+    KERNEL("clears_last_output", 0),
     KERNEL("crashes", 0),
     KERNEL("exits", 0),
     KERNEL("hangs", 0),

@@ -33,7 +33,7 @@ def test_the_readme_s_kernel_fails_as_it_says():
 
 def test_the_readme_s_output_is_the_program_s(command):
     shown = re.search(r"```text\n(.*?)```", README, re.DOTALL)[1].splitlines()
-    printed = command("lastbit", "qualify", "--backend", "emulated").stdout.splitlines()
+    printed = command("lastbit", "qualify", "--backend", "emulated", "--quick").stdout.splitlines()
     # Only a run that chooses no back end lists the others.
     for line in (line for line in shown[1:] if not line.startswith("compiled-only")):
         assert line.split() in [each.split() for each in printed]

@@ -34,3 +34,21 @@ def test_the_command_line_chooses_the_tier(pytester):
 def test_a_bad_marker_is_explained(pytester):
     pytester.makepyfile(TESTS.replace('"beta", dtype', '"betta", dtype'))
     pytester.runpytest().stdout.fnmatch_lines(["*did you mean 'beta'*"])
+
+
+def test_the_summary_names_the_untested_designs_and_declared_sizes_mend_them(pytester):
+    sound = TESTS.replace(".size == 1", ".size < 0")
+    pytester.makepyfile(sound)
+    pytester.runpytest().stdout.fnmatch_lines(["*special_values is untested*infinities*"])
+    pytester.makepyfile(sound.replace('dtype="f32"', 'dtype="f32", sizes={"n": "..256"}'))
+    run = pytester.runpytest()
+    assert run.parseoutcomes().keys() == {"passed"}
+    run.stdout.no_fnmatch_line("*untested*")
+
+
+def test_a_run_that_judges_nothing_fails(pytester):
+    pytester.makepyfile(TESTS.replace(".size == 1", ".size < 0").replace("> 256", "> 0"))
+    run = pytester.runpytest()
+    assert run.ret == 1
+    run.stdout.fnmatch_lines(["*no element was judged*"])
+    assert pytester.runpytest("-k", "random").ret == 0

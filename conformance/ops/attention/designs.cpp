@@ -395,6 +395,11 @@ void key_ranges(Random& random, AttentionDraft& draft) {
   set_ranges(draft, ranges);
 }
 
+void ranges_if_any(Random& random, AttentionDraft& draft) {
+  if (draft.inputs.contains("kv_start") || draft.inputs.contains("kv_end"))
+    key_ranges(random, draft);
+}
+
 void aligned_ranges(Random&, AttentionDraft& draft) {
   const Index last = draft.size.keys / 128 * 128;
   set_ranges(draft, {{128, last}, {0, 128}, {64, last - 64}, {last - 128, last}});

@@ -101,6 +101,8 @@ void infinite_bias(Random& random, AttentionDraft& draft);
 void finite_bias(Random& random, AttentionDraft& draft);
 // A different range for each batch; from the third on, single keys and empty ranges.
 void key_ranges(Random& random, AttentionDraft& draft);
+// The same, unless the case has neither kv_start nor kv_end.
+void ranges_if_any(Random& random, AttentionDraft& draft);
 // Ranges that start and end at multiples of 64.
 void aligned_ranges(Random& random, AttentionDraft& draft);
 // NaNs and infinities in the keys and values outside the ranges, which must come first.

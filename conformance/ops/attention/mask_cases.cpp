@@ -21,11 +21,6 @@ Need head(Index wanted) { return at_least(8, wanted); }
 // A top-left mask leaves a few queries only their first keys.
 AttentionOption sees_all() { return causal({"bottom_right", "none"}); }
 
-void ranges_if_any(Random& random, AttentionDraft& draft) {
-  if (draft.inputs.contains("kv_start") || draft.inputs.contains("kv_end"))
-    key_ranges(random, draft);
-}
-
 void add_causal(AttentionPlanner& planner) {
   planner.design("edges", "a causal mask that is off by one, or aligned to the wrong corner");
   planner.each_mode("", {{1, 1, 2, 259, ramp(270), head(64)}, {ramps}}, each_choice);
@@ -89,6 +84,9 @@ void add_windows(AttentionPlanner& planner) {
                                 {keys_at_edges},
                                 {window(256, 0), causal({"top_left", "bottom_right", "none"})}});
   planner.design("nans_behind_the_window", "a NaN that leaks through the window");
+  planner.on_other_paths({{tries(3), 1, 1, 40, at_least(140, 150), head(64)},
+                          {nans_out_of_reach},
+                          {window(100, 0), causal({"bottom_right"})}});
   planner.each_mode(
       "", {{tries(3), 1, 1, 40, at_least(24, 150), head(64)}, {nans_out_of_reach}, {window(9, 2)}});
   planner.once("of_one_query", {{tries(3), 1, 2, 1, at_least(110, 300), head(64)},
@@ -143,14 +141,14 @@ void add_masks(AttentionPlanner& planner) {
   planner.once("of_whole_tiles",
                {{1, 1, 2, 128, ramp(256), head(64)}, {ramps, infinite_bias}, {bias("11qk")}});
   planner.design("finite_bias_hides_nothing", "a large finite bias that is taken for a mask");
-  planner.each_mode("", {{1, 1, 2, 16, at_least(8, 70), 64},
-                         {finite_bias},
-                         {bias("bhqk"), bias_types({"wide", "own"})}});
+  planner.everywhere({{1, 1, 2, 16, at_least(8, 70), 64},
+                      {finite_bias},
+                      {bias("bhqk"), bias_types({"wide", "own"})}});
   planner.design("hidden_giants", "a masked key with a huge score that still counts");
-  planner.each_mode("", {{1, 1, 2, 9, at_least(4, 37), head(64)}, {hidden_giants}, {mask("111k")}});
+  planner.everywhere({{1, 1, 2, 9, at_least(4, 37), head(64)}, {hidden_giants}, {mask("111k")}});
   planner.design("hidden_nans", "a NaN that leaks through the mask");
-  planner.each_mode(
-      "", {{tries(3), 1, 2, 9, at_least(4, 37), head(64)}, {hidden_nans}, {mask("111k")}});
+  planner.everywhere(
+      {{tries(3), 1, 2, 9, at_least(4, 37), head(64)}, {hidden_nans}, {mask("111k")}});
   const Names shapes = {"11qk", "b11k", "1h1k", "bhq1", "1hq1", "bh11", "1hqk", "b1qk", "111k"};
   planner.design("broadcast_mask", "a mask that is broadcast along the wrong axis");
   for (const std::string_view axes : shapes)
@@ -170,6 +168,7 @@ void add_mixes(AttentionPlanner& planner) {
   const std::vector<std::pair<const char*, AttentionPlan::Sizes>> paths = {
       {"prefill", {2, 2, 2, 37, at_least(8, 200), head(64)}},
       {"tiles", {1, 1, 2, 128, at_least(8, 256), head(64)}},
+      {"long_prefill", {1, 1, 1, 530, at_least(8, 600), head(16)}},
       {"decode", {2, 1, 5, 1, at_least(8, 4200), head(32)}}};
   // The letters are for the mask, the bias, the start, the end, the window and the scale.
   const Names mixes = {"mbsewc", "bw", "me", "sec", "bec", "wse", "mb", "mw", "b", "m", "wc"};

@@ -153,6 +153,27 @@ void AttentionPlanner::each_mode(std::string_view variant, const AttentionPlan& 
   for (const ParamValue& mode : modes_of(plan)) add(variant, plan, mode, traits);
 }
 
+void AttentionPlanner::on_other_paths(AttentionPlan plan) {
+  const auto resize = [](Need& need, Index length) {
+    need.wanted = std::clamp(length, need.least, need.most);
+  };
+  AttentionPlan::Sizes& sizes = plan.sizes;
+  // With few queries, a top-left mask would leave out most keys.
+  plan.options.insert(attention_options::causal(turn_++ % 2 == 0
+                                                    ? Names{"none", "bottom_right", "top_left"}
+                                                    : Names{"bottom_right", "none", "top_left"}));
+  resize(sizes.key_heads, 1);
+  resize(sizes.group, 1);
+  resize(sizes.queries, 128);
+  resize(sizes.keys, sizes.batches.wanted > 1 ? 256 : 512);
+  resize(sizes.head_dim, 64);
+  once("on_whole_tiles", plan);
+  resize(sizes.group, 8);
+  resize(sizes.queries, 1);
+  resize(sizes.keys, sizes.batches.wanted > 1 ? 2100 : 4224);
+  once("in_a_long_cache", plan);
+}
+
 void design_attention(Suite& suite) {
   AttentionPlanner planner(suite);
   design_attention_values(planner);

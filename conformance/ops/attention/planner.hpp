@@ -52,6 +52,13 @@ class AttentionPlanner {
   void once(std::string_view variant, const AttentionPlan& plan, Traits traits = {});
   // One case for each of the three modes, or for each that the plan lists.
   void each_mode(std::string_view variant, const AttentionPlan& plan, Traits traits = {});
+  // As each_mode(), and then on_other_paths().
+  void everywhere(const AttentionPlan& plan) {
+    each_mode("", plan);
+    on_other_paths(plan);
+  }
+  // The plan again, on whole tiles and on a long cache, since kernels have a path for each.
+  void on_other_paths(AttentionPlan plan);
 
  private:
   void add(std::string_view variant, const AttentionPlan& plan, const ParamValue& mode,

@@ -63,12 +63,20 @@ void add_lengths(AttentionPlanner& planner) {
 void add_counts(AttentionPlanner& planner) {
   const AttentionOption any_mode = causal({"none", "bottom_right", "top_left"});
   planner.design("many_batches", "more batches than a scheduler has slots for");
-  planner.once("", {{at_least(33, 1100), 1, 2, 1, 3, 16}, {peaked}, {any_mode}});
-  planner.once("with_ranges", {{at_least(33, 300), 1, 2, 2, at_least(8, 20), 16},
+  planner.once("", {{at_least(33, 4200), 1, 2, 1, 3, 8}, {peaked}, {any_mode}});
+  planner.once("with_ranges", {{at_least(33, 4200), 1, 1, 1, at_least(8, 8), 8},
                                {peaked, key_ranges},
                                {kv_end(), if_taken(kv_start()), any_mode}});
+  planner.once("with_masks", {{at_least(33, 1100), 1, 1, 2, 5, 8},
+                              {peaked, scattered_masks},
+                              {if_taken(mask("b11k")), if_taken(bias("b11k")), any_mode}});
+  planner.once("of_long_rows", {{at_least(33, 140), 1, 2, 1, 600, 16},
+                                {peaked, ranges_if_any},
+                                {if_taken(kv_end()), any_mode}});
   planner.design("many_heads", "more heads than a scheduler has slots for");
-  planner.once("", {{1, at_least(33, 300), 1, 2, 3, 16}, {peaked}, {any_mode}});
+  planner.once("", {{1, at_least(33, 1100), 1, 2, 3, 8},
+                    {peaked, scattered_masks},
+                    {if_taken(bias("1h1k")), any_mode}});
   planner.once("in_groups", {{2, at_least(9, 40), 4, 3, 5, 16}, {peaked}});
   planner.design("grid_past_16_bits",
                  "batches or heads past the 65,535 blocks of a grid's y and z");

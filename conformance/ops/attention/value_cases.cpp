@@ -16,7 +16,7 @@ Need keys(Index wanted) { return at_least(8, wanted); }
 
 void add_precision(AttentionPlanner& planner) {
   const auto with_both_scales = [&](AttentionPlan plan) {
-    planner.each_mode("", plan);
+    planner.everywhere(plan);
     plan.options.insert(scale(0.3013));
     planner.each_mode("", plan);
   };
@@ -24,6 +24,9 @@ void add_precision(AttentionPlanner& planner) {
   with_both_scales({{1, 1, 2, 24, keys(24), head(64)}, {faint_weights}});
   planner.design("close_large_scores", "scores or a scale kept in a narrow format");
   with_both_scales({{1, 2, 1, 16, keys(20), head(128)}, {close_large_scores}});
+  planner.once("in_a_long_prefill", {{1, 1, 1, 1024, keys(1024), head(64)},
+                                     {close_large_scores},
+                                     {causal({"bottom_right", "top_left", "none"})}});
   planner.design("cancelling_products", "a scaled query that is rounded");
   with_both_scales({{1, 2, 1, 16, keys(20), head(128)}, {cancelling_products}});
   planner.design("cancelling_bias", "a bias that is rounded or scaled");
@@ -40,21 +43,21 @@ void add_precision(AttentionPlanner& planner) {
 
 void add_ranges_of_scores(AttentionPlanner& planner) {
   planner.design("huge_scores", "a missing or wrongly started maximum");
-  planner.each_mode("", {{1, 1, 2, 20, keys(70), head(64)}, {huge_scores}});
+  planner.everywhere({{1, 1, 2, 20, keys(70), head(64)}, {huge_scores}});
   planner.design("huge_scores_and_a_mask", "a mask that only lowers the scores");
-  planner.each_mode(
-      "", {{1, 1, 2, 14, keys(20), head(64)}, {huge_scores, boolean_mask}, {mask("bhqk")}});
+  planner.everywhere(
+      {{1, 1, 2, 14, keys(20), head(64)}, {huge_scores, boolean_mask}, {mask("bhqk")}});
   planner.design("astronomical_scores", "a rounded maximum that overflows exp");
-  planner.each_mode("", {{1, 1, 2, 12, keys(20), head(128)}, {astronomical_scores}});
+  planner.everywhere({{1, 1, 2, 12, keys(20), head(128)}, {astronomical_scores}});
   planner.each_mode("", {{1, 1, 2, 12, keys(20), head(64)}, {astronomical_scores}, {scale(-0.7)}});
   planner.design("extreme_values", "sums of values that overflow or are flushed");
-  planner.each_mode("", {{1, 1, 1, 20, 20, at_least(2, 64)}, {extreme_values}});
+  planner.everywhere({{1, 1, 1, 20, 20, at_least(2, 64)}, {extreme_values}});
   planner.design("large_products", "q*k kept in 16 bits before it is scaled");
-  planner.each_mode("", {{1, 1, 1, 9, keys(20), head(64)}, {large_products}, {scale(1.7e-5)}});
+  planner.everywhere({{1, 1, 1, 9, keys(20), head(64)}, {large_products}, {scale(1.7e-5)}});
   planner.design("subnormal_queries", "subnormal inputs read as zero");
-  planner.each_mode("", {{1, 1, 1, 9, keys(20), head(64)}, {subnormal_queries}});
+  planner.everywhere({{1, 1, 1, 9, keys(20), head(64)}, {subnormal_queries}});
   planner.design("negative_scale", "a maximum taken before a negative scale");
-  planner.each_mode("", {{1, 1, 2, 9, between(8, 140, 8192), head(64)}, {ramps}, {scale(-0.7)}});
+  planner.everywhere({{1, 1, 2, 9, between(8, 140, 8192), head(64)}, {ramps}, {scale(-0.7)}});
   planner.design("given_scale", "a scale of 0 or 1 that is taken for none");
   for (const double value : {0.0, 1.0, 0.125})
     planner.each_mode("", {{1, 1, 2, 9, at_least(2, 20), 64}, {scattered_masks}, {scale(value)}});
@@ -71,10 +74,7 @@ void design_attention_values(AttentionPlanner& planner) {
   add_ranges_of_scores(planner);
 
   planner.design("visible_non_finite", "a visible NaN or infinity that is lost");
-  planner.each_mode("", {{tries(4), 1, 2, 9, at_least(3, 9), head(64)}, {visible_non_finite}});
-  planner.once("in_long_rows", {{tries(4), 1, 2, 6, at_least(3, 140), head(64)},
-                                {visible_non_finite},
-                                {causal({"none", "bottom_right"})}});
+  planner.everywhere({{tries(4), 1, 2, 9, at_least(3, 9), head(64)}, {visible_non_finite}});
   // Fewer keys than any vector has lanes, so that only a loop's tail sees them.
   planner.once("in_short_rows", {{tries(4), 1, 2, 6, at_least(3, 3), head(8)},
                                  {visible_non_finite},
@@ -84,6 +84,7 @@ void design_attention_values(AttentionPlanner& planner) {
   planner.each_mode("", {{1, 3, 1, 21, keys(300), head(64)}, {sinks}});
   const AttentionOption sees_all = causal({"bottom_right", "none"});
   planner.once("in_a_long_cache", {{1, 3, 4, 2, keys(4200), head(64)}, {sinks}, {sees_all}});
+  planner.once("on_whole_tiles", {{1, 1, 1, 128, keys(1024), head(64)}, {sinks}, {sees_all}});
   planner.once("in_a_longer_cache", {{1, 1, 8, 1, keys(33000), head(32)}, {sinks}, {sees_all}});
   planner.once("in_a_long_prefill", {{1, 3, 1, 512, keys(2048), head(64)}, {sinks}, {sees_all}},
                standard);
@@ -93,6 +94,10 @@ void design_attention_values(AttentionPlanner& planner) {
   planner.each_mode("", {{2, 2, 2, 19, 45, 64}, {peaked}}, second);
   planner.once("of_whole_tiles", {{1, 1, 2, 128, 256, 128}, {peaked}}, second);
   planner.once("of_one_query", {{2, 2, 4, 1, 4200, 64}, {peaked}, {sees_all}}, second);
+  planner.once(
+      "of_many_batches",
+      {{64, 1, 2, 1, keys(70), 64}, {peaked, ranges_if_any}, {if_taken(kv_end()), sees_all}},
+      second);
   planner.once("with_ranges",
                {{3, 1, 2, 4, keys(300), 64},
                 {peaked, key_ranges},

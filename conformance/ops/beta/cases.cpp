@@ -218,7 +218,7 @@ void add_regions(Suite& suite) {
       {"both_huge", both_huge, "a + b or a log-gamma that overflows"}};
   for (const auto& [name, draw, fault] : regions) {
     suite.design(name, fault);
-    add(suite, "", need::tries(draw == moderate ? 1500 : 300), drawn(draw));
+    add(suite, "", need::tries(draw == moderate ? 1500 : 300), drawn(draw), {}, {"2", "1", "3"});
     add(suite, "dense", need::tries(2000), drawn(draw), {.tier = Tier::standard});
   }
 }
@@ -258,7 +258,10 @@ void design_beta(Suite& suite) {
   add(suite, "4096", edge(4096), drawn(negative));
   suite.design("past_a_16_bit_grid", "more elements than a grid has blocks or threads");
   add(suite, "", at_least(65537, 70001), drawn(positive));
-  add(suite, "of_millions", at_least(300'000, 1'100'003), drawn(ordinary), {.fixed = true});
+  add(suite, "of_millions", at_least(300'000, 1 << 20), drawn(ordinary), {.fixed = true});
+  suite.design("values_on_the_fast_path", "hard values that only a vector loop gets wrong");
+  add(suite, "of_special_values", 1 << 16, special_values, {.fixed = true});
+  add(suite, "of_every_binade", 1 << 13, every_binade);
   suite.design("second_call", "state that is kept from one call to the next");
   add(suite, "", 1024, drawn(positive), {.second_call = true});
   suite.design("mixed_formats", "b read or rounded in a's format");

@@ -127,6 +127,24 @@ class Designer {
     add(variant, plan, out_types[turn_++ % out_types.size()], out_types, traits);
   }
 
+  // Kernels have other paths for whole tiles and for long sums, and each must get the values right.
+  void everywhere(Plan plan, Traits traits = {}, const Names& outs = out_types) {
+    each_output("", plan, traits, outs);
+    const Plan small = plan;
+    const auto at = [&](std::string_view variant, Index m, Index n, Index k) {
+      plan.groups = 1;
+      plan.m.wanted = std::max(small.m.wanted, m);
+      plan.n.wanted = std::max(small.n.wanted, n);
+      plan.k.wanted = k;
+      // The first case has tried each position already.
+      plan.m.splits = plan.n.splits = false;
+      add(variant, plan, outs[turn_++ % outs.size()], outs, {});
+    };
+    at("in_whole_tiles", 128, 128, std::max<Index>(256, small.k.least));
+    if (small.k.wanted < 4096)
+      at("in_long_sums", 1, 1, small.m.wanted * small.n.wanted > 512 ? 1024 : 4096);
+  }
+
   void add_tiles() {
     suite_.design("ragged", "reads and writes past the end of a row or a matrix");
     each_output("",
@@ -190,29 +208,27 @@ class Designer {
 
   void add_values() {
     suite_.design("every_a_value", "a value of a that is decoded wrongly");
-    each_output("", {.design = every_a_value, .m = tries(256), .n = 16, .k = 16, .groups = 1});
+    everywhere({.design = every_a_value, .m = tries(256), .n = 16, .k = 16, .groups = 1});
     suite_.design("every_b_value", "a value of b that is decoded wrongly");
-    each_output("", {.design = every_b_value, .m = 2, .n = tries(256), .k = 16, .groups = 1});
+    everywhere({.design = every_b_value, .m = 2, .n = tries(256), .k = 16, .groups = 1});
     suite_.design("non_finite", "a NaN or an infinity that is lost, or that spreads");
-    each_output("", {non_finite, tries(10), at_least(10, 16), at_least(3, 32)});
+    everywhere({non_finite, tries(10), at_least(10, 16), at_least(3, 32)});
     once("in_ragged_rows", {non_finite, tries(10), at_least(10, 11), at_least(3, 19), "out"});
     suite_.design("largest_values", "a sum or an output that overflows wrongly");
-    each_output("", {largest_values, 8, 16, 32});
+    everywhere({largest_values, 8, 16, 32});
     suite_.design("tiny_results", "scales or outputs that underflow too early");
-    each_output("", {tiny_results, tries(12), 16, 16});
+    everywhere({tiny_results, tries(12), 16, 16});
     suite_.design("opposed_scales", "a scale applied before the sum");
-    each_output("", {opposed_scales, 4, 16, 16});
+    everywhere({opposed_scales, 4, 16, 16});
     suite_.design("ties_and_zeros", "ties that are rounded the wrong way");
-    each_output("", {ties_and_zeros, tries(9), 16, at_least(2, 16)});
+    everywhere({ties_and_zeros, tries(9), 16, at_least(2, 16)});
     suite_.design("output_rounding", "outputs that are truncated, or rounded twice");
-    each_output("", {.design = rounding, .m = 48, .n = 64, .k = 16, .groups = 1}, {},
-                {"bf16", "f16"});
+    everywhere({.design = rounding, .m = 48, .n = 64, .k = 16, .groups = 1}, {}, {"bf16", "f16"});
   }
 
   void add_options() {
     suite_.design("cancelling_bias", "a product or a bias that is rounded before they are added");
-    each_output(
-        "",
+    everywhere(
         {.design = cancelling_bias, .m = 4, .n = 16, .k = 16, .bias = "f32", .about = About::bias});
     each_output("in_bf16", {.design = cancelling_bias,
                             .m = 4,
@@ -230,7 +246,7 @@ class Designer {
                   .about = About::bias,
                   .groups = 1});
     once("of_tiles",
-         {.design = exact_sums, .m = 128, .n = 512, .k = 32, .bias = "out", .about = About::bias});
+         {.design = exact_sums, .m = 128, .n = 256, .k = 128, .bias = "out", .about = About::bias});
     suite_.design("single_scales", "one scale for a whole tensor that is read as one for each row");
     for (const std::string_view scales : std::span(scalings).subspan(1)) {
       once(scales,
@@ -242,19 +258,20 @@ class Designer {
             .about = About::scales},
            {.ordinary = scales == "tensorwise"});
       once(fmt::format("{}_in_whole_tiles", scales), {.design = exact_sums,
-                                                      .m = 256,
+                                                      .m = 128,
                                                       .n = 256,
-                                                      .k = 16,
-                                                      .bias = "out",
+                                                      .k = 128,
                                                       .scales = scales,
                                                       .about = About::scales});
     }
-    once("in_long_sums", {.design = exact_sums,
-                          .m = 4,
-                          .n = 32,
-                          .k = 8192,
-                          .scales = "tensorwise",
-                          .about = About::scales});
+    for (const std::string_view scales : std::span(scalings).subspan(1))
+      once(fmt::format("{}_in_long_sums", scales), {.design = exact_sums,
+                                                    .m = 4,
+                                                    .n = 32,
+                                                    .k = 8192,
+                                                    .bias = "out",
+                                                    .scales = scales,
+                                                    .about = About::scales});
     suite_.design("mixed_formats", "b decoded in a's format");
     each_output("", {.design = random_values,
                      .m = 5,
@@ -296,17 +313,26 @@ class Designer {
     once("of_whole_tiles", {.design = exact_sums, .m = 128, .n = 256, .k = 128, .groups = 1},
          second);
     once("of_long_sums", {.design = exact_sums, .m = 4, .n = 64, .k = 8192, .groups = 1}, second);
+    if (kind_ != GemmKind::single)
+      once("of_many_groups",
+           {.design = exact_sums,
+            .m = 20,
+            .n = 16,
+            .k = 32,
+            .groups = at_least(3, 64),
+            .rows = {all_rows, 7, 0, 16, 3}},
+           second);
     once("with_single_scales",
          {.design = random_values, .m = 16, .n = 32, .k = 64, .scales = "tensorwise"}, second);
   }
 
   void add_sums() {
     suite_.design("order_matters", "sums whose order changes from run to run");
-    each_output("", {wide_range, 6, 16, 528}, repeated);
+    everywhere({wide_range, 6, 16, 528}, repeated);
     suite_.design("lone_terms", "a term that is read from the wrong place");
     each_output("", {.design = lone_terms, .m = tries(80), .n = 16, .k = 80, .groups = 1});
     suite_.design("cancellation", "an accumulator that is too narrow");
-    each_output("", {cancellation_ladder, tries(15), 16, at_least(16, 96)});
+    everywhere({cancellation_ladder, tries(15), 16, at_least(16, 96)});
     suite_.design("long_cancellation", "partial sums that are stored in a narrow format");
     each_output("", {.design = cancellation_ladder,
                      .m = tries(8),
@@ -314,13 +340,14 @@ class Designer {
                      .k = at_least(512, 4112),
                      .groups = 1});
     suite_.design("large_then_small", "small terms that are lost after a large one");
-    each_output("", {large_then_small, tries(6), 16, at_least(64, 512)});
+    everywhere({large_then_small, tries(6), 16, at_least(64, 512)});
     suite_.design("outlier_channels", "many faint terms that are lost beside a few huge ones");
-    each_output(
-        "",
+    everywhere(
         {.design = outlier_channels, .m = tries(4), .n = 16, .k = at_least(16, 4096), .groups = 1});
-    once("in_whole_tiles",
-         {.design = outlier_channels, .m = 128, .n = 128, .k = at_least(16, 256), .groups = 1});
+    once("of_b",
+         {.design = outlier_weights, .m = 2, .n = 16, .k = at_least(16, 4096), .groups = 1});
+    once("of_b_in_whole_tiles",
+         {.design = outlier_weights, .m = 128, .n = 128, .k = at_least(16, 256), .groups = 1});
     suite_.design("long_sums_of_one_sign", "truncation that adds up, or a missing promotion");
     each_output("", {.design = one_sign, .m = 2, .n = 16, .k = at_least(512, 4096), .groups = 1},
                 {.repeated = kind_ == GemmKind::single});
@@ -404,6 +431,16 @@ class Designer {
                             .rows = {128, 0, all_rows, 64}});
     once("with_long_sums",
          {.design = exact_sums, .m = at_least(2, 8), .n = 16, .k = 8192, .rows = {3, 0, all_rows}});
+    suite_.design("uneven_groups",
+                  "a schedule or a loop over padding that assumes groups of like size");
+    once("", {.design = exact_sums,
+              .m = at_least(129, 4300),
+              .n = 16,
+              .k = 16,
+              .rows = {5, all_rows, 0, 2100}});
+    once(
+        "of_wide_rows",
+        {.design = exact_sums, .m = at_least(2, 20), .n = 4352, .k = 16, .rows = {1, 0, all_rows}});
     suite_.design("only_empty_groups", "a launch that is skipped when no group has a row");
     each_output("",
                 {.design = exact_sums, .m = 5, .n = 16, .k = 32, .bias = "out", .rows = {0, 0}});

@@ -7,8 +7,8 @@ namespace {
 
 template <class Draw>
 void fill_operands(GemmDraft& draft, Draw draw) {
-  std::ranges::generate(draft.a, draw);
-  std::ranges::generate(draft.b, draw);
+  for (Row* values : {&draft.a, &draft.b})
+    for (double& value : *values) value = draw();
 }
 
 void multiply_all(std::vector<double>& values, double factor) {
@@ -26,10 +26,28 @@ void every_value(Random& random, const Format& format, Index depth, Index first,
   for (double& value : other) value = random.pick<double>({1, -1, 1.5, -1.75, 0.75});
   for (Index row = 0; row < std::ssize(scales); ++row) {
     const double value = format.decode(patterns[(first + row) % 256]);
-    own[row * depth + row % depth] = value;
+    own[row * depth + row * 37 % depth] = value;
     if (std::isfinite(value) && value != 0)
       scales[row] = std::ldexp(scales[row], -std::ilogb(value));
   }
+}
+
+// A row's faint terms are small multiples of one power of two, so they add up exactly.
+void fill_with_outliers(Random& random, const Format& format, Index depth, Index first, Row& own,
+                        Row& other) {
+  const auto is_outlier = [&, period = std::max<Index>(depth / 4, 2)](Index flat) {
+    return flat % depth % period == 1;
+  };
+  const int rung = (format.fraction_bits - format.min_exponent) / 4;
+  for (Index flat = 0; flat < std::ssize(own); ++flat)
+    own[flat] = is_outlier(flat)
+                    ? format.max
+                    : std::ldexp(static_cast<double>(random.integer(1, 3)) * format.min_subnormal(),
+                                 static_cast<int>((first + flat / depth) % 4) * rung);
+  for (Index flat = 0; flat < std::ssize(other); ++flat)
+    other[flat] = !is_outlier(flat)       ? static_cast<double>(random.integer(1, 2))
+                  : flat / depth % 2 == 0 ? 0
+                                          : random.either_sign(0x1p-5);
 }
 
 }  // namespace
@@ -45,9 +63,14 @@ void wide_range(Random& random, GemmDraft& draft) {
 
 void exact_sums(Random& random, GemmDraft& draft) {
   // sum|a*b| stays below 2^14, and the sum mostly below 2^8, where bf16 still tells integers apart.
-  const Index largest = draft.size.k <= 300 ? 3 : 1;
+  const std::uint64_t largest = draft.size.k <= 300 ? 3 : 1;
+  // One draw gives eight values.
+  std::uint64_t bits = 0;
+  Index drawn = 0;
   fill_operands(draft, [&] {
-    return random.either_sign(largest == 1 ? 1 : static_cast<double>(random.integer(1, largest)));
+    bits = drawn++ % 8 == 0 ? random.bits() : bits >> 8;
+    return static_cast<double>(1 + ((bits >> 1 & 0x7F) * largest >> 7)) *
+           (1 - 2 * static_cast<double>(bits & 1));
   });
   // In a longer sum the rows take turns, so that each term still counts in one of them.
   const Index turns = (draft.size.k + 16382) / 16383;
@@ -100,18 +123,11 @@ void large_then_small(Random& random, GemmDraft& draft) {
 }
 
 void outlier_channels(Random& random, GemmDraft& draft) {
-  // All products are multiples of 2^-9 and sum to under 2^15, so f32 adds them exactly.
-  const Index period = std::max<Index>(draft.size.k / 4, 2);
-  for (Index flat = 0; flat < std::ssize(draft.a); ++flat)
-    draft.a[flat] =
-        flat % draft.size.k % period == 1
-            ? 224
-            : std::ldexp(static_cast<double>(random.integer(1, 3)),
-                         -9 + static_cast<int>((draft.first_row + flat / draft.size.k) % 4 * 2));
-  for (Index flat = 0; flat < std::ssize(draft.b); ++flat)
-    draft.b[flat] = flat % draft.size.k % period != 1 ? static_cast<double>(random.integer(1, 2))
-                    : flat / draft.size.k % 2 == 0    ? 0
-                                                      : random.either_sign(2);
+  fill_with_outliers(random, draft.a_format, draft.size.k, draft.first_row, draft.a, draft.b);
+}
+
+void outlier_weights(Random& random, GemmDraft& draft) {
+  fill_with_outliers(random, draft.b_format, draft.size.k, draft.first_column, draft.b, draft.a);
 }
 
 void one_sign(Random& random, GemmDraft& draft) {

@@ -51,6 +51,8 @@ void large_then_small(Random& random, GemmDraft& draft);
 // As in real activations, a few channels of a are huge. Half of b's rows are zero there, so the
 // many faint terms are all of their result.
 void outlier_channels(Random& random, GemmDraft& draft);
+// The same with a and b exchanged.
+void outlier_weights(Random& random, GemmDraft& draft);
 void one_sign(Random& random, GemmDraft& draft);
 // Each bit pattern alone in a row of a, or of b. They need 256 rows.
 void every_a_value(Random& random, GemmDraft& draft);

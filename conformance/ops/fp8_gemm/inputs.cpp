@@ -1,5 +1,7 @@
 #include "conformance/ops/fp8_gemm/inputs.hpp"
 
+#include <bit>
+
 #include "conformance/generate/rows.hpp"
 
 namespace lastbit {
@@ -31,9 +33,18 @@ void poison_padding(GemmDraft& draft, Index valid_rows, bool rowwise) {
 void store(const Row& values, Index group, Index groups, Tensor& tensor) {
   const Index count = tensor.size() / groups;
   const double max = tensor.format().max;
-  for (Index i = 0; i < count; ++i)
-    tensor.set(group * count + i,
-               std::isfinite(values[i]) ? std::clamp(values[i], -max, max) : values[i]);
+  // Most designs use a handful of values, and looking one up is faster than rounding it. All zeros
+  // is a true entry, that of +0.
+  std::array<std::array<std::uint64_t, 2>, 64> known = {};
+  for (Index i = 0; i < count; ++i) {
+    const auto value = std::bit_cast<std::uint64_t>(values[i]);
+    auto& [key, pattern] = known[value * 0x9e3779b97f4a7c15 >> 58];
+    if (key != value)
+      pattern = tensor.format().encode(std::isfinite(values[i]) ? std::clamp(values[i], -max, max)
+                                                                : values[i]);
+    key = value;
+    tensor.set_bits(group * count + i, pattern);
+  }
 }
 
 }  // namespace

@@ -179,6 +179,7 @@ class Designer {
     add_positions();
     add_values();
     add_shapes();
+    add_paths();
     if (policy_ != "omit") add_sizes();
   }
 
@@ -261,6 +262,24 @@ class Designer {
     suite_.design("second_call", "state that is kept from one call to the next");
     add("", {4, 100, scattered_rows}, {.second_call = true});
     add("of_long_rows", {2, 8192, random_rows}, {.second_call = true});
+  }
+
+  // Kernels have other paths for whole chunks and for rows longer than a block can hold. One method
+  // that interpolates and one that selects stand for the rest.
+  void add_paths() {
+    if (method_ != QuantileMethod::linear && method_ != QuantileMethod::lower) return;
+    suite_.design("values_on_other_paths",
+                  "ties, NaNs or extreme values that only one path gets wrong");
+    add("of_ties", {tries(8), at_least(33, 2048), any_count(patterned_rows)});
+    add("of_nans", {tries(13), at_least(33, 1024), any_count(rows_with_nans)});
+    add("of_close_values", {tries(8), at_least(33, 4096), any_count(adjacent_rows)});
+    add("of_far_neighbours", {tries(19), at_least(33, 1024), any_count(neighbour_pairs), sweep(2)});
+    add("of_infinities", {tries(9), at_least(33, 2049), any_count(beside_infinities), sweep(3)});
+    add("of_many_long_rows", {140, 260, scattered_rows});
+    add("of_many_inner_slices", {4200, 4, scattered_rows, given({0.3, 1}), 0});
+    add("of_nans_in_longer_rows",
+        {tries(2), at_least(4100, 70001), any_count(long_rows_with_nans)});
+    add("of_longer_ties", {1, at_least(4100, 100'000), mostly_zero_rows});
   }
 
   void add_sizes() {

@@ -77,7 +77,18 @@ void design(Suite& suite, std::string_view method, std::string_view policy) {
   suite.design("second_call", "state that is kept from one call to the next");
   add("", 4, 100, scattered_rows, {.second_call = true});
   if (first) add("of_long_rows", 2, 8192, scattered_rows, {.second_call = true});
+  // Kernels have other paths for whole chunks and for rows longer than a block can hold.
+  suite.design("values_on_other_paths", "ties, NaNs or close values that only one path gets wrong");
+  add("of_ties", tries(8), at_least(33, 2048), any_count(patterned_rows));
+  add("of_nans", tries(13), at_least(33, 1024), any_count(rows_with_nans));
+  if (first) add("of_close_values", tries(8), at_least(33, 4096), any_count(adjacent_rows));
+  if (first || omits) add("of_many_long_rows", 140, 260, scattered_rows);
+  if (method == rank_method_names[0]) {
+    add("of_nans_in_longer_rows", tries(2), at_least(4100, 70001), any_count(long_rows_with_nans));
+    add("of_many_inner_slices", 4200, 4, scattered_rows, {}, 0);
+  }
   if (omits) return;
+  add("of_longer_ties", 1, at_least(4100, 100'000), mostly_zero_rows);
 
   suite.design("many_short_rows", "more rows than a scheduler has slots for");
   add("", at_least(33, 1031), 3, scattered_rows);

@@ -239,7 +239,7 @@ class Attention {
       T weight = key.score == -inf ? 0 : exp_difference(key.score, partial.maximum);
       if (fault_ == small_weights_skipped && weight < T(1e-9)) weight = 0;
       weights_.push_back(weight);
-      partial.denominator += weight;
+      partial.denominator += recipe_.sums_rounded_weights ? stored_weight(weight) : weight;
     }
     if (recipe_.normalises_first)
       for (T& weight : weights_) weight /= partial.denominator;

@@ -101,6 +101,7 @@ struct Recipe {
   bool base_2 = false;
   bool backward = false;
   bool rounds_weights = false;    // to the input format, before they meet v
+  bool sums_rounded_weights = false;  // for the denominator too
   bool normalises_first = false;  // divides the weights, not the sums; needs `untiled`
   bool scales_q = false;
   bool in_f64 = false;

@@ -24,6 +24,8 @@ constexpr Entry sound[] = {
     {"sound/flash",
      "Online softmax in base 2, with weights rounded to the input format",
      {.tile = 128, .base_2 = true, .rounds_weights = true}},
+    {"sound/rounded-denominator", "As flash, but the denominator sums the rounded weights",
+ {.tile = 128, .base_2 = true, .rounds_weights = true, .sums_rounded_weights = true}, sixteen_bit},
     {"sound/split-kv", "Joins the softmaxes of five slices of the keys", {.tile = 32, .splits = 5}},
     {"sound/key-by-key",
      "Scales q first, and rescales at every key from the last to the first",
