@@ -23,12 +23,17 @@ Backend backend_of(const std::string& op, const Quirk& quirk, const std::string&
     }
     Quirk quirk;
   };
-  return {{.name = "mine", .execution = "hardware", .kernels = {{.op = op, .formats = {DType::f32, DType::e4m3}, .limits = limits}}},
-          [quirk] { return std::make_unique<Kernel>(quirk); }, "--backend mine"};
+  return {{.name = "mine",
+           .execution = "hardware",
+           .kernels = {{.op = op, .formats = {DType::f32, DType::e4m3}, .limits = limits}}},
+          [quirk] { return std::make_unique<Kernel>(quirk); },
+          "--backend mine"};
 }
 
 Quirk declining(const std::function<bool(const Case&)>& declines) {
-  return [=](const Case& problem) { return declines(problem) ? std::optional(Execution{Status::skip, "no"}) : std::nullopt; };
+  return [=](const Case& problem) {
+    return declines(problem) ? std::optional(Execution{Status::skip, "no"}) : std::nullopt;
+  };
 }
 
 Index length(const Case& problem) { return problem.input("a").size(); }
@@ -44,26 +49,38 @@ std::vector<std::string> reasons_of(const Report& report) {
 }
 
 TEST(Coverage, AKernelThatIsSoundWithinHonestLimitsPassesAndTheReportSaysWhatWasLeft) {
-  const Report report = beta(declining([](const Case& problem) { return length(problem) % 8 != 0; }));
+  const Report report =
+      beta(declining([](const Case& problem) { return length(problem) % 8 != 0; }));
   EXPECT_THAT(reasons_of(report), IsEmpty());
   EXPECT_THAT(report.coverage.at(0).not_applicable, ElementsAre("past_a_16_bit_grid"));
   EXPECT_THAT(report.coverage.at(0).tested, Contains("special_values"));
-  EXPECT_THAT(to_text(report), HasSubstr("0 failed), within the limits n=..5000; found by asking: n=8n\n"));
-  for (const std::string& page : {to_text(report), to_html(report), to_markdown(report), to_junit(report), to_json(report)})
+  EXPECT_THAT(to_text(report),
+              HasSubstr("0 failed), within the limits n=..5000; found by asking: n=8n\n"));
+  for (const std::string& page :
+       {to_text(report), to_html(report), to_markdown(report), to_junit(report), to_json(report)})
     EXPECT_THAT(page, HasSubstr("more elements than a grid has blocks or threads"));
 }
 
 TEST(Coverage, ThinCoverageIsNoPass) {
-  EXPECT_THAT(reasons_of(beta(declining([](const Case& problem) { return length(problem) > 0; }))), ElementsAre(HasSubstr("no element was judged")));
-  const auto has_nan = [](const Case& problem) { return problem.input("a").any([](double a) { return std::isnan(a); }); };
-  EXPECT_THAT(reasons_of(beta(declining(has_nan))), ElementsAre(HasSubstr("untested, such as special_values")));
-  const Report tiny = qualify({.backends = {backend_of("attention", declining([](const Case&) { return false; }), "Sk=1 Sq=1 D=1 B=1 Hq=1")}, .selection = {{"attention"}}});
+  EXPECT_THAT(reasons_of(beta(declining([](const Case& problem) { return length(problem) > 0; }))),
+              ElementsAre(HasSubstr("no element was judged")));
+  const auto has_nan = [](const Case& problem) {
+    return problem.input("a").any([](double a) { return std::isnan(a); });
+  };
+  EXPECT_THAT(reasons_of(beta(declining(has_nan))),
+              ElementsAre(HasSubstr("untested, such as special_values")));
+  const Report tiny =
+      qualify({.backends = {backend_of("attention", declining([](const Case&) { return false; }),
+                                       "Sk=1 Sq=1 D=1 B=1 Hq=1")},
+               .selection = {{"attention"}}});
   EXPECT_THAT(reasons_of(tiny), ElementsAre(HasSubstr("under a quarter")));
 }
 
 TEST(Coverage, ALostDeviceIsNoLimit) {
   const Report report = beta([calls = std::make_shared<std::atomic<int>>()](const Case&) {
-    return ++*calls > 8 ? std::optional(Execution{.status = Status::skip, .reason = "device lost", .unavailable = true}) : std::nullopt;
+    return ++*calls > 8 ? std::optional(Execution{
+                              .status = Status::skip, .reason = "device lost", .unavailable = true})
+                        : std::nullopt;
   });
   EXPECT_THAT(reasons_of(report), ElementsAre(HasSubstr("device lost")));
 }
@@ -71,16 +88,20 @@ TEST(Coverage, ALostDeviceIsNoLimit) {
 TEST(Coverage, WhatWasAskedForByNameMustRun) {
   const auto reasons = [](Selection selection) {
     selection.sizes = {"n=..300"};
-    return reasons_of(qualify({.backends = {backend_of("beta", declining([](const Case&) { return false; }))}, .selection = selection}));
+    return reasons_of(
+        qualify({.backends = {backend_of("beta", declining([](const Case&) { return false; }))},
+                 .selection = selection}));
   };
   EXPECT_THAT(reasons({{"beta", "rankdata"}}), ElementsAre(HasSubstr("rankdata was asked for")));
-  EXPECT_THAT(reasons({{"beta"}, {DType::f32, DType::f16}}), ElementsAre(HasSubstr("f16 was asked for")));
+  EXPECT_THAT(reasons({{"beta"}, {DType::f32, DType::f16}}),
+              ElementsAre(HasSubstr("f16 was asked for")));
   EXPECT_THAT(reasons({}), IsEmpty());
 }
 
 TEST(Coverage, AKernelThatBreaksOnAQuestionFails) {
   const Report report = beta([](const Case& problem) -> std::optional<Execution> {
-    if (length(problem) == 24) return Execution{.status = Status::fail, .seen = {.findings = {{Kind::crash, "died"}}}};
+    if (length(problem) == 24)
+      return Execution{.status = Status::fail, .seen = {.findings = {{Kind::crash, "died"}}}};
     return declining([](const Case& own) { return length(own) % 8 != 0; })(problem);
   });
   EXPECT_EQ(summarise(report).verdict, Status::fail);
@@ -90,10 +111,14 @@ TEST(Coverage, AKernelThatBreaksOnAQuestionFails) {
 TEST(Coverage, JobsAndShardsChangeNothingThatAskingFinds) {
   const Quirk picky = declining([](const Case& problem) {
     const Sizes sizes = sizes_of(problem);
-    return sizes.at("K") % 16 != 0 || sizes.at("M") > 40 || sizes.at("N") * sizes.at("K") > 20000 || problem.inputs.contains("bias");
+    return sizes.at("K") % 16 != 0 || sizes.at("M") > 20 || sizes.at("N") * sizes.at("K") > 5000 ||
+           problem.inputs.contains("bias");
   });
   const auto run = [&](int jobs, Shard shard) {
-    return qualify({.backends = {backend_of("fp8_gemm", picky)}, .selection = {{"fp8_gemm"}}, .shard = shard, .jobs = jobs});
+    return qualify({.backends = {backend_of("fp8_gemm", picky, "N=..300 K=..600")},
+                    .selection = {{"fp8_gemm"}},
+                    .shard = shard,
+                    .jobs = jobs});
   };
   const auto facts = [](Report report) {
     for (Result& result : report.results) result.replay.clear();
@@ -119,9 +144,14 @@ TEST(Coverage, ADeclaredKernelIsNeverCalledOutsideItsLimitsEvenWhileShrinking) {
     return Execution{.outputs = {{"y", problem.input("a")}}};
   };
   const Scratch scratch;
-  const Report report = qualify({.backends = {backend_of("beta", wrong, "n=24n,..500")}, .selection = {{"beta"}}, .folder = scratch.folder(), .shrinking = Shrinking::causes});
+  const Report report = qualify({.backends = {backend_of("beta", wrong, "n=24n,..500")},
+                                 .selection = {{"beta"}},
+                                 .folder = scratch.folder(),
+                                 .shrinking = Shrinking::causes});
   EXPECT_EQ(outside, 0);
-  EXPECT_TRUE(std::ranges::any_of(report.results, [](const Result& result) { return result.reproducer && result.reproducer->input_elements == 48; }));
+  EXPECT_TRUE(std::ranges::any_of(report.results, [](const Result& result) {
+    return result.reproducer && result.reproducer->input_elements == 48;
+  }));
 }
 
 TEST(Coverage, AStoredReportWithoutItKeepsItsVerdict) {
@@ -133,7 +163,8 @@ TEST(Coverage, AStoredReportWithoutItKeepsItsVerdict) {
 TEST(SecondCall, ShowsAResultThatWasKeptAndItsSavedCaseDoesSoAgain) {
   struct Caching : Session {
     Execution run(const Launch& launch) override {
-      const auto kept = results.try_emplace(launch.problem.input("a").shape(), rounded_truth(Pieces(launch.problem)));
+      const auto kept = results.try_emplace(launch.problem.input("a").shape(),
+                                            rounded_truth(Pieces(launch.problem)));
       return {.outputs = kept.first->second};
     }
     std::map<Shape, Tensors> results;
@@ -141,10 +172,14 @@ TEST(SecondCall, ShowsAResultThatWasKeptAndItsSavedCaseDoesSoAgain) {
   Backend backend = backend_of("beta", {});
   backend.connect = [] { return std::make_unique<Caching>(); };
   const Scratch scratch;
-  const Report report = qualify({.backends = {backend}, .selection = {{"beta"}}, .folder = scratch.folder(), .case_id = "beta-f32-second_call"});
+  const Report report = qualify({.backends = {backend},
+                                 .selection = {{"beta"}},
+                                 .folder = scratch.folder(),
+                                 .case_id = "beta-f32-second_call"});
   ASSERT_EQ(outcome(report.results.at(0)), "accuracy");
   Trial replay(read_case(scratch / report.results[0].case_file), {});
-  EXPECT_EQ(outcome(replay.run(candidates_of(backend, {}, std::nullopt).at(0), *backend.connect())), "accuracy");
+  EXPECT_EQ(outcome(replay.run(candidates_of(backend, {}, std::nullopt).at(0), *backend.connect())),
+            "accuracy");
 }
 
 TEST(SecondCall, ShowsAPlugInThatWritesToItsEarlierOutput) {
@@ -152,15 +187,18 @@ TEST(SecondCall, ShowsAPlugInThatWritesToItsEarlierOutput) {
   Case problem = make_case("rankdata", {{"x", Tensor(DType::f32, {3, 1})}});
   problem.second_call = true;
   const auto result_of_kernel = [&](const char* name) {
-    return Trial(problem, {}).run(candidates_of(backend, {name}, std::nullopt).at(0), *backend.connect());
+    return Trial(problem, {})
+        .run(candidates_of(backend, {name}, std::nullopt).at(0), *backend.connect());
   };
   EXPECT_EQ(outcome(result_of_kernel("sound")), "pass");
-  EXPECT_THAT(result_of_kernel("clears_last_output").findings.at(0).message, HasSubstr("the y of its previous call"));
+  EXPECT_THAT(result_of_kernel("clears_last_output").findings.at(0).message,
+              HasSubstr("the y of its previous call"));
 }
 
 TEST(Modules, APlugInDeclaresItsLimits) {
   const Backend backend = load_plugin(test_plugin("misbehaving"));
-  EXPECT_EQ(candidates_of(backend, {"clears_last_output"}, std::nullopt).at(0).limits.text(), "n=1");
+  EXPECT_EQ(candidates_of(backend, {"clears_last_output"}, std::nullopt).at(0).limits.text(),
+            "n=1");
   EXPECT_EQ(candidates_of(backend, {"sound"}, std::nullopt).at(0).limits.text(), "");
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <cctype>
 #include <numeric>
 #include <utility>
@@ -14,10 +15,11 @@ constexpr std::array<Index, 30> usual_lengths = {
     1,  128, 64, 2,  4,  8,  256, 16,  32,  96,  512, 80,  1024, 3,    6,
     12, 5,   7,  24, 48, 40, 72,  112, 160, 192, 576, 768, 2048, 4096, 8192};
 constexpr std::size_t most_reasons = 12;
-constexpr int random_tries = 600;
+constexpr int most_blind_tries = 2500;
+constexpr int most_price = 9;
 // The search makes many calls, so it leaves out forms that would be slow to pass to the kernel.
 constexpr double most_elements = 0x1p21;
-constexpr double most_hinted_elements = 0x1p26;
+constexpr double most_hinted_elements = 0x1p25;
 
 // A kernel's reason often has the very length that it wants.
 std::vector<Index> numbers_in(const std::string& reason) {
@@ -169,26 +171,56 @@ std::optional<Form> Survey::search(const Form& start, const Ask& ask) {
         leads.push_back(form);
     }
   }
-  // One that gives the same reason for all needs several changes at once.
-  Random random(0, "survey");
-  const auto early = [&](std::size_t count) {
-    const double draw = random.uniform();
-    return static_cast<std::size_t>(draw * draw * draw * static_cast<double>(count));
+  return search_blindly(start, hints, ask);
+}
+
+// A kernel that gives one reason for everything may need several changes at once. Each change has a
+// price, which is lower the commoner it is, and the cheapest sets of changes are tried first.
+std::optional<Form> Survey::search_blindly(const Form& start, const std::vector<Index>& hints,
+                                           const Ask& ask) {
+  struct Change {
+    std::string name;
+    ParamValue value;
+    int price;
   };
-  for (int attempt = 0; attempt < random_tries; ++attempt) {
-    Form form = start;
-    for (const auto& [axis, need] : plain_.pattern->needs.sizes)
-      if (random.chance(0.5))
-        form = with_length(form, axis,
-                           !hints.empty() && random.chance(0.5)
-                               ? random.pick(hints)
-                               : usual_lengths[early(usual_lengths.size())])
-                   .front();
-    for (const auto& [option, values] : plain_.pattern->needs.options)
-      form.options[option] = values[early(values.size()) * random.integer(0, 1)];
-    if (cost_of(operation_, form).elements <= most_elements && takes(form, ask)) return form;
+  const auto price_at = [](std::size_t rank) { return static_cast<int>(std::bit_width(rank + 1)); };
+  std::vector<Change> changes;
+  for (const auto& [axis, need] : plain_.pattern->plain->needs.sizes) {
+    std::vector<Index> lengths =
+        need.most < 64
+            ? std::vector<Index>{1, 8, 4, 2, 32, 16, 6, 3, 64}
+            : std::vector<Index>{1, 256, 64, 128, 96, 16, 32, 512, 80, 768, 1024, 192, 8, 4};
+    lengths.insert(lengths.begin(), hints.begin(), hints.end());
+    std::set<Index> seen = {start.size(axis)};
+    for (const Index length : lengths)
+      if (seen.insert(length).second) changes.push_back({axis, length, price_at(seen.size() - 2)});
   }
-  return std::nullopt;
+  for (const auto& [option, values] : plain_.pattern->needs.options)
+    for (std::size_t i = 1; i < values.size(); ++i)
+      changes.push_back(
+          {option, values[i],
+           price_at(i - 1) + (operation_.signature->input(option) != nullptr ? 4 : 1)});
+
+  int tries_left = most_blind_tries;
+  std::optional<Form> found;
+  const std::function<void(const Form&, std::size_t, int)> spend =
+      [&](const Form& form, std::size_t first, int money) {
+        if (money == 0 && cost_of(operation_, form).elements <= most_elements &&
+            --tries_left >= 0 && takes(form, ask))
+          found = form;
+        for (std::size_t i = first; i < changes.size() && !found && tries_left > 0; ++i) {
+          const auto& [name, value, price] = changes[i];
+          if (price > money || (first > 0 && name == changes[first - 1].name)) continue;
+          Form changed = form;
+          if (form.sizes.contains(name))
+            changed = with_length(form, name, std::get<Index>(value)).front();
+          else
+            changed.options[name] = value;
+          spend(changed, i + 1, money - price);
+        }
+      };
+  for (int money = 2; money <= most_price && !found; ++money) spend(start, 0, money);
+  return found;
 }
 
 std::optional<Form> Survey::anchor(const Ask& ask) {

@@ -49,6 +49,8 @@ class Survey {
   std::vector<Form> with_length(const Form& form, const std::string& axis, Index length) const;
   std::vector<Form> neighbours(const Form& form, const std::vector<Index>& hints) const;
   std::optional<Form> search(const Form& start, const Ask& ask);
+  std::optional<Form> search_blindly(const Form& start, const std::vector<Index>& hints,
+                                     const Ask& ask);
   const Form& smallest(const Ask& ask);
   Index last_probe(const std::string& axis) const;
   Index upper_limit(const std::string& axis, const AxisLimit& rule, Index taken, Index declined,

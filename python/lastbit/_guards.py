@@ -27,7 +27,12 @@ class _Guarded:
     """One input between two guard zones. They and its gaps hold NaN, so that reading them shows."""
 
     def __init__(
-        self, spelling: str, shape: list[int], data: bytes, place: tuple[Sequence[int], int], room: int
+        self,
+        spelling: str,
+        shape: list[int],
+        data: bytes,
+        place: tuple[Sequence[int], int],
+        room: int,
     ) -> None:
         dtype = DTYPES[spelling]
         strides, misalignment = place
@@ -74,7 +79,9 @@ class GuardedInputs:
         self._inputs = {}
         for name, (spelling, shape, data) in inputs.items():
             # A tensor that is read with another's strides must give wrong values, and not a crash.
-            room = max(_span(shape, places[other][0]) for other in inputs if inputs[other][1] == shape)
+            room = max(
+                _span(shape, places[other][0]) for other in inputs if inputs[other][1] == shape
+            )
             self._inputs[name] = _Guarded(spelling, shape, data, places[name], room)
 
     def arrays(self) -> dict[str, Array]:

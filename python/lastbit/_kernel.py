@@ -16,7 +16,7 @@ Function = Callable[[Inputs, Params], Any]
 
 
 class Unsupported(Exception):
-    """A kernel raises this to decline a case, which is then refitted, or skipped for that reason."""
+    """A kernel raises this to decline a case, which is then refitted or else skipped."""
 
 
 @dataclass(frozen=True)

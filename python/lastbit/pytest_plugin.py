@@ -69,11 +69,15 @@ class _Coverage:
             designs -= {(case["op"], case["dtype"], case["design"]) for case in own if case["ran"]}
             for op, dtype, design in sorted(designs):
                 fault = _core.fault_sought_by(op, design)
-                lines.append(f"{name}: {op} {dtype} {design} is untested, so nothing looked for {fault}")
+                lines.append(
+                    f"{name}: {op} {dtype} {design} is untested, so nothing looked for {fault}"
+                )
         if lines:
             terminalreporter.section("lastbit coverage")
             terminalreporter.write_line("\n".join(lines))
-            terminalreporter.write_line("sizes= and without= in the marker fit the cases to a kernel")
+            terminalreporter.write_line(
+                "sizes= and without= in the marker fit the cases to a kernel"
+            )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,7 +6,9 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 README = (EXAMPLES.parents[1] / "README.md").read_text()
-MANUAL = (EXAMPLES.parents[1] / "docs/python.md").read_text()
+MANUAL = "".join(
+    (EXAMPLES.parents[1] / "docs" / page).read_text() for page in ("python.md", "coverage.md")
+)
 
 
 def test_only_the_wider_beta_passes():

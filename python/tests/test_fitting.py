@@ -4,7 +4,12 @@ import scipy.stats
 
 import lastbit
 
-DENSE = {"op": "rankdata", "dtype": "f32", "method": "dense", "sizes": {"n": "..300", "slices": "..70"}}
+DENSE = {
+    "op": "rankdata",
+    "dtype": "f32",
+    "method": "dense",
+    "sizes": {"n": "..300", "slices": "..70"},
+}
 
 
 def ranks(inputs, params):
@@ -15,7 +20,12 @@ def attention(inputs, params, key_head):
     q, k, v = (inputs[name].astype(np.float64) for name in "qkv")
     if q.shape[3] not in (64, 128) or max(q.size, k.size) > 70_000 or 0 in (q.size, k.size):
         raise lastbit.Unsupported("not this shape")
-    if len(inputs) > 3 or params["window"] or params["causal"] != "none" or params["scale"] is not None:
+    if (
+        len(inputs) > 3
+        or params["window"]
+        or params["causal"] != "none"
+        or params["scale"] is not None
+    ):
         return NotImplemented
     heads = [key_head(head, q.shape[1], k.shape[1]) for head in range(q.shape[1])]
     with np.errstate(all="ignore"):
