@@ -133,7 +133,7 @@ Operation attention_operation() {
        .layers = layers,
        .timed_formats = {DType::bf16},
        .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"},
-       .quick_limits = "B=..40 Hq=..128 Sq=..272 Sk=..4224"});
+       .quick_limits = "B=..10 Hq=..32 Sq=..132 Sk=..600"});
 }
 
 }  // namespace lastbit

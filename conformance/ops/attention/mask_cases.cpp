@@ -145,7 +145,8 @@ void add_masks(AttentionPlanner& planner) {
                       {finite_bias},
                       {bias("bhqk"), bias_types({"wide", "own"})}});
   planner.design("hidden_giants", "a masked key with a huge score that still counts");
-  planner.everywhere({{1, 1, 2, 9, at_least(4, 37), head(64)}, {hidden_giants}, {mask("111k")}});
+  planner.everywhere({{1, 1, 2, 9, at_least(4, 37), head(64)}, {hidden_giants}, {mask("111k")}},
+                     planner.slow_from(4));
   planner.design("hidden_nans", "a NaN that leaks through the mask");
   planner.everywhere(
       {{tries(3), 1, 2, 9, at_least(4, 37), head(64)}, {hidden_nans}, {mask("111k")}});

@@ -153,7 +153,7 @@ void AttentionPlanner::each_mode(std::string_view variant, const AttentionPlan& 
   for (const ParamValue& mode : modes_of(plan)) add(variant, plan, mode, traits);
 }
 
-void AttentionPlanner::on_other_paths(AttentionPlan plan) {
+void AttentionPlanner::on_other_paths(AttentionPlan plan, Traits traits) {
   const auto resize = [](Need& need, Index length) {
     need.wanted = std::clamp(length, need.least, need.most);
   };
@@ -167,11 +167,11 @@ void AttentionPlanner::on_other_paths(AttentionPlan plan) {
   resize(sizes.queries, 128);
   resize(sizes.keys, sizes.batches.wanted > 1 ? 256 : 512);
   resize(sizes.head_dim, 64);
-  once("on_whole_tiles", plan);
+  once("on_whole_tiles", plan, traits);
   resize(sizes.group, 8);
   resize(sizes.queries, 1);
   resize(sizes.keys, sizes.batches.wanted > 1 ? 2100 : 4224);
-  once("in_a_long_cache", plan);
+  once("in_a_long_cache", plan, traits);
 }
 
 void design_attention(Suite& suite) {

@@ -53,12 +53,17 @@ class AttentionPlanner {
   // One case for each of the three modes, or for each that the plan lists.
   void each_mode(std::string_view variant, const AttentionPlan& plan, Traits traits = {});
   // As each_mode(), and then on_other_paths().
-  void everywhere(const AttentionPlan& plan) {
+  void everywhere(const AttentionPlan& plan, Traits on_others = {}) {
     each_mode("", plan);
-    on_other_paths(plan);
+    on_other_paths(plan, on_others);
   }
   // The plan again, on whole tiles and on a long cache, since kernels have a path for each.
-  void on_other_paths(AttentionPlan plan);
+  void on_other_paths(AttentionPlan plan, Traits traits = {});
+  // For values at the ends of the format's range. From `bytes` up, only the exact definition
+  // decides them, which takes seconds on long rows, so those cases wait for the standard tier.
+  Traits slow_from(Index bytes) const {
+    return {.tier = size_of(dtype()) < bytes ? Tier::smoke : Tier::standard};
+  }
 
  private:
   void add(std::string_view variant, const AttentionPlan& plan, const ParamValue& mode,

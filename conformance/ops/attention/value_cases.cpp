@@ -51,11 +51,11 @@ void add_ranges_of_scores(AttentionPlanner& planner) {
   planner.everywhere({{1, 1, 2, 12, keys(20), head(128)}, {astronomical_scores}});
   planner.each_mode("", {{1, 1, 2, 12, keys(20), head(64)}, {astronomical_scores}, {scale(-0.7)}});
   planner.design("extreme_values", "sums of values that overflow or are flushed");
-  planner.everywhere({{1, 1, 1, 20, 20, at_least(2, 64)}, {extreme_values}});
+  planner.everywhere({{1, 1, 1, 20, 20, at_least(2, 64)}, {extreme_values}}, planner.slow_from(8));
   planner.design("large_products", "q*k kept in 16 bits before it is scaled");
   planner.everywhere({{1, 1, 1, 9, keys(20), head(64)}, {large_products}, {scale(1.7e-5)}});
   planner.design("subnormal_queries", "subnormal inputs read as zero");
-  planner.everywhere({{1, 1, 1, 9, keys(20), head(64)}, {subnormal_queries}});
+  planner.everywhere({{1, 1, 1, 9, keys(20), head(64)}, {subnormal_queries}}, planner.slow_from(8));
   planner.design("negative_scale", "a maximum taken before a negative scale");
   planner.everywhere({{1, 1, 2, 9, between(8, 140, 8192), head(64)}, {ramps}, {scale(-0.7)}});
   planner.design("given_scale", "a scale of 0 or 1 that is taken for none");

@@ -35,7 +35,7 @@ Operation operation(std::string_view name, Truth (*truth)(const Case&)) {
                  .signature = &beta_signature(),
                  .family = "beta",
                  .features = {"mixed_formats"},
-                 .quick_limits = "n=..131072"});
+                 .quick_limits = "n=..70000"});
 }
 
 }  // namespace

@@ -89,7 +89,7 @@ Operation quantile_operation() {
        .most_piece_elements = Index{1} << 19,
        .timed_formats = {DType::f32},
        .timed_shapes = {"4194304", "4096x1024"},
-       .quick_limits = "n=..131072"});
+       .quick_limits = "n=..70000"});
 }
 
 }  // namespace lastbit

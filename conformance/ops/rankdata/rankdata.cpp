@@ -62,7 +62,7 @@ Operation rankdata_operation() {
                  .signature = &rankdata_signature(),
                  .timed_formats = {DType::f32},
                  .timed_shapes = {"4194304", "4096x1024"},
-                 .quick_limits = "n=..131072"});
+                 .quick_limits = "n=..70000"});
 }
 
 }  // namespace lastbit
