@@ -1,4 +1,8 @@
-"""Qualifies two ways to compute beta in float32. Needs SciPy."""
+"""Qualifies two ways to compute beta in float32. Needs SciPy.
+
+Both decline NaNs and negative arguments, which leaves some designs untested. So the sound one is
+`incomplete`, and does not pass.
+"""
 
 from typing import Any
 

@@ -11,9 +11,10 @@ MANUAL = "".join(
 )
 
 
-def test_only_the_wider_beta_passes():
+def test_only_the_narrower_beta_fails():
     reports = runpy.run_path(EXAMPLES / "qualify_beta.py")
-    assert (reports["wide"].verdict, reports["narrow"].verdict) == ("pass", "fail")
+    assert (reports["wide"].verdict, reports["narrow"].verdict) == ("incomplete", "fail")
+    assert reports["wide"].cases > 0
 
 
 def test_the_ranks_pass_or_are_skipped(pytester):

@@ -43,7 +43,7 @@ def test_the_summary_names_the_untested_designs_and_declared_sizes_mend_them(pyt
     pytester.makepyfile(sound.replace('dtype="f32"', 'dtype="f32", sizes={"n": "..256"}'))
     run = pytester.runpytest()
     assert run.parseoutcomes().keys() == {"passed"}
-    run.stdout.no_fnmatch_line("*untested*")
+    run.stdout.no_fnmatch_line("*is untested*")
 
 
 def test_a_run_that_judges_nothing_fails(pytester):

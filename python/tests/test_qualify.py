@@ -11,7 +11,13 @@ import scipy.stats
 
 import lastbit
 
-SMALL = {"op": "rankdata", "dtype": "f32", "method": "average", "nan_policy": "propagate"}
+SMALL = {
+    "op": "rankdata",
+    "dtype": "f32",
+    "method": "average",
+    "nan_policy": "propagate",
+    "sizes": {"n": "..5000", "slices": "..300"},
+}
 ONE = {**SMALL, "case": "rankdata-f32-ties_and_patterns"}
 
 
@@ -95,15 +101,15 @@ def test_an_interrupt_is_no_finding():
 
 
 def test_a_declined_case_is_a_skip_and_never_a_pass():
-    def short_rows(inputs, params):
-        if inputs["x"].shape[-1] > 64:
-            raise lastbit.Unsupported("rows of at most 64")
+    def no_nans(inputs, params):
+        if np.isnan(inputs["x"]).any():
+            raise lastbit.Unsupported("no NaNs")
         return ranks(inputs, params)
 
-    report = lastbit.qualify(short_rows, **SMALL)
-    assert report.verdict == "pass"
+    report = lastbit.qualify(no_nans, **SMALL)
+    assert report.verdict == "incomplete"
     assert 0 < report.skipped_cases == len(lastbit.cases(**SMALL)) - report.cases
-    assert "rows of at most 64" in str(report)
+    assert "no NaNs" in str(report)
     assert lastbit.qualify(lambda inputs, params: NotImplemented, **SMALL).verdict == "incomplete"
 
 
