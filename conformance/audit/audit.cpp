@@ -74,9 +74,9 @@ class Pass {
     return offered;
   }
 
-  // The large cases take most of the time. So a sound kernel runs them in its last format only,
-  // unless the audit is of sound kernels alone. A faulty one runs them if the others miss it, and
-  // under limits it stops at the first format that catches it.
+  // To save time, a sound kernel runs the large cases, and those under limits, in its last format
+  // only, unless the audit is of sound kernels alone. A faulty one stops at the first format that
+  // catches it, and runs the large cases only if the others miss it.
   void run_seed(int turn) {
     failures_.clear();
     const auto is_at_large = [&](const AuditEntry& entry) {
@@ -90,16 +90,18 @@ class Pass {
           },
           [&](const Recipe& recipe) {
             return (turn == 0 || !recipe.traits.fixed) &&
-                   (plan_.sound_only || recipe.dtype == last.dtype || !is_large(recipe));
+                   (plan_.sound_only || recipe.dtype == last.dtype ||
+                    (!limited_ && !is_large(recipe)));
           });
-    for (const bool large : {false, true}) {
-      if (!limited_ && !large) run_round(turn, is_at_large, std::not_fn(is_large));
-      for (std::size_t i = 0; (limited_ || large) && i < formats.size(); ++i)
-        if (const DType dtype = formats[i].dtype; passes_filter(selection_.dtypes, dtype))
+    // The flat tolerances get the ordinary cases of every format.
+    const auto is_flat = [&](const Recipe& recipe) { return !limited_ && recipe.traits.ordinary; };
+    if (!limited_) run_round(turn, is_at_large, is_flat);
+    for (const bool large : {false, true})
+      for (const Format& format : formats)
+        if (passes_filter(selection_.dtypes, format.dtype))
           run_round(turn, is_at_large, [&](const Recipe& recipe) {
-            return recipe.dtype == dtype && is_large(recipe) == large;
+            return recipe.dtype == format.dtype && is_large(recipe) == large && !is_flat(recipe);
           });
-    }
     for (auto& [key, entry] : entries_)
       entry.failed_cases = std::min(entry.failed_cases, failures_[&entry]);
   }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "conformance/generate/fit.hpp"
 #include "conformance/testing/helpers.hpp"
 
 namespace lastbit::testing {
@@ -31,12 +32,13 @@ TEST(Suite, IdsAreUniqueAndSafeAsFileNames) {
   }
 }
 
-// A compiler, library or processor that changes any bit of the smoke tier fails here. After a
-// deliberate change to a generator, record the new value.
+// A compiler, library or processor that changes any bit of the smoke tier fails here. The large
+// cases come from the same generators. After a deliberate change to one, record the new value.
 TEST(Suite, GivesTheSameBitsEverywhere) {
   std::uint64_t hash = 0;
-  for (const Recipe& recipe : select_recipes({})) hash += hash_of(recipe.build(1));
-  EXPECT_EQ(hash, 1329552028586268970U);
+  for (const Recipe& recipe : select_recipes({}))
+    if (!is_large(recipe)) hash += hash_of(recipe.build(1));
+  EXPECT_EQ(hash, 5315677217865570348U);
 }
 
 TEST(Suite, TheSeedChangesTheInputs) {
@@ -116,6 +118,7 @@ TEST(Suite, TheExhaustiveTierCoversEveryPair) {
 TEST(Suite, GeneratedAttentionStaysInsideTheAnalysis) {
   for (const Recipe& recipe : select_recipes(
            {{"attention"}, {DType::f32, DType::f16}, Tier::smoke, {{"causal", "none"}}})) {
+    if (is_large(recipe)) continue;
     const Case problem = recipe.build(1);
     const Allowances allowances =
         operation_named("attention").allow(problem, truth_of(problem), shipped_contract("default"));

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "conformance/generate/fit.hpp"
 #include "conformance/judge/panel.hpp"
 #include "conformance/testing/helpers.hpp"
 
@@ -35,6 +36,8 @@ TEST(Pieces, GiveTheTruthAndTheVerdictOfTheWholeCase) {
   Random random(1, "pieces");
   std::map<std::string, int> cut_cases;
   for (const Recipe& recipe : select_recipes({.dtypes = {DType::bf16, DType::e4m3}})) {
+    // Bias is only sampled from a large output, and each piece starts its own sample.
+    if (is_large(recipe)) continue;
     const Case problem = recipe.build(1);
     Pieces pieces(problem, random.integer(1, 600));
     if (pieces.count() == 1) continue;

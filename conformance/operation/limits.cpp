@@ -57,6 +57,20 @@ void for_each_owner(const std::vector<const Operation*>& operations, std::string
 
 std::vector<std::string> strings_of(const Names& names) { return {names.begin(), names.end()}; }
 
+// Only a short list of lengths can contradict the others without that being plain to see.
+void check_ratio(const Limits& limits, const AxisSpec& axis) {
+  constexpr Index longest = 4096;
+  const AxisLimit products = limits.of(axis.name);
+  if (axis.multiple_of.empty() || products.at_or_above(longest + 1)) return;
+  const AxisLimit divisors = limits.of(axis.multiple_of);
+  const AxisLimit ratios = limits.of(ratio_name(axis));
+  for (Index divisor = 1; divisor <= longest; ++divisor)
+    for (Index ratio = 1; divisors.allows(divisor) && ratio * divisor <= longest; ++ratio)
+      if (ratios.allows(ratio) && products.allows(ratio * divisor)) return;
+  reject("{0} is a multiple of {1}, and no lengths meet the sizes of {0}, {1} and {2} together",
+         axis.name, axis.multiple_of, ratio_name(axis));
+}
+
 }  // namespace
 
 AxisLimit AxisLimit::parse(std::string_view text) {
@@ -83,7 +97,7 @@ AxisLimit AxisLimit::parse(std::string_view text) {
         "'{:.40}' could mean any or all of its parts; give a list of lengths, or at most one "
         "multiple and one range",
         text);
-  if (limit.multiple == 0 || !limit.at_or_above(0)) reject("'{:.40}' allows no length", text);
+  if (limit.multiple == 0 || !limit.at_or_above(1)) reject("'{:.40}' allows no length", text);
   return limit;
 }
 
@@ -206,13 +220,16 @@ std::map<std::string_view, Limits> limits_of(const std::vector<const Operation*>
           AxisLimit& limit = limits[operation.name].sizes[axis];
           limit.narrow(naming("the size of " + axis,
                               [&] { return AxisLimit::parse(size.substr(equals + 1)); }));
-          if (!limit.at_or_above(0))
+          if (!limit.at_or_above(1))
             reject(
                 "no length of {0} meets all of its sizes; to allow several, list them in one, as "
                 "in {0}=64,128",
                 axis);
         });
   }
+  for (const Operation* operation : operations)
+    for (const AxisSpec& axis : operation->signature->axes)
+      check_ratio(limits[operation->name], axis);
   for (const std::string& list : without)
     for (const std::string& name : split(list, ","))
       for_each_owner(

@@ -157,7 +157,7 @@ std::string describe_limits(const DesignCoverage& coverage) {
   if (coverage.found_limits.empty()) return coverage.declared_limits;
   return fmt::format("{}{}found by asking: {}", coverage.declared_limits,
                      coverage.declared_limits.empty() ? "" : "; ",
-                     fmt::join(coverage.found_limits, ", "));
+                     fmt::join(coverage.found_limits, "; "));
 }
 
 std::vector<CoverageGroup> coverage_groups(const Report& report, const Summary& summary) {
@@ -182,7 +182,11 @@ std::vector<std::string> describe(const DesignCoverage& coverage) {
   std::vector<std::string> lines = {
       fmt::format("{} designs tested, {} not applicable, {} untested", coverage.tested.size(),
                   coverage.not_applicable.size(), coverage.untested.size())};
-  if (coverage.tested.empty() && coverage.untested.empty()) return lines;
+  if (coverage.tested.empty() && coverage.untested.empty()) {
+    lines.emplace_back(
+        "the kernel took nothing that was tried; if it has this format, declare its sizes");
+    return lines;
+  }
   if (!coverage.not_applicable.empty() && !coverage.one_case)
     lines.push_back(fmt::format("not applicable: {}", fmt::join(coverage.not_applicable, ", ")));
   if (!coverage.untested.empty())

@@ -19,7 +19,7 @@ std::string coverage_gap(const DesignCoverage& coverage, const SummaryRow& row);
 // A sentence for each operation and format that was asked for by name, and that no kernel ran.
 std::vector<std::string> requests_not_run(const Report& report);
 
-// "D=64,128 without=bias; found by asking: Sk=..8192, no window". Empty if there are none.
+// "D=64,128 without=bias; found by asking: Sk=..8192; no window". Empty if there are none.
 std::string describe_limits(const DesignCoverage& coverage);
 
 // The formats of one kernel that have the same coverage.

@@ -61,6 +61,27 @@ TEST(Coverage, AKernelThatIsSoundWithinHonestLimitsPassesAndTheReportSaysWhatWas
     EXPECT_THAT(page, HasSubstr("more elements than a grid has blocks or threads"));
 }
 
+TEST(Coverage, BlamesTheKernelOnlyForItsOwnLimits) {
+  const auto square_tiles = [](const Case& problem) -> std::optional<Execution> {
+    const Index queries = problem.input("q").extent(2);
+    if (queries != problem.input("k").extent(2) || queries % 128 != 0)
+      return Execution{Status::skip, "square tiles only"};
+    if (problem.inputs.contains("mask")) return Execution{Status::skip, "no mask"};
+    return Execution{.outputs = {{"y", problem.input("q")}}};
+  };
+  const Report report =
+      qualify({.backends = {backend_of("attention", square_tiles)},
+               .selection = {{"attention"}},
+               .keeps = [](const Recipe& recipe) {
+                 return recipe.id.find("keys_past_16_bits") != std::string::npos ||
+                        recipe.id.find("hidden_nans") != std::string::npos;
+               }});
+  EXPECT_THAT(report.coverage.at(0).found_limits, Contains(HasSubstr("Sk not asked past")));
+  EXPECT_THAT(report.coverage.at(0).found_limits, Not(Contains(HasSubstr("=.."))));
+  for (const Result& result : report.results)
+    EXPECT_TRUE(result.design != "hidden_nans" || result.reason == "no mask") << result.reason;
+}
+
 TEST(Coverage, ThinCoverageIsNoPass) {
   EXPECT_THAT(reasons_of(beta(declining([](const Case& problem) { return length(problem) > 0; }))),
               ElementsAre(HasSubstr("no element was judged")));

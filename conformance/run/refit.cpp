@@ -33,6 +33,13 @@ class Refitter {
     return true;
   }
 
+  // The kernel's first reason may have been about something that fitting would have mended.
+  bool settle_on(const std::string& name, const ParamValue& value, Exclusion exclusion) {
+    if (std::string own = survey_.reason_against(name, value, ask_); !own.empty())
+      reason_ = std::move(own);
+    return settle(exclusion);
+  }
+
   bool try_form(const Form& form) {
     if (std::ranges::count(tried_, form) > 0 || fitter_.is_too_large(form)) return false;
     tried_.push_back(form);
@@ -72,7 +79,7 @@ class Refitter {
       const auto taken = std::ranges::find_if(values, [&, &option = name](const ParamValue& other) {
         return survey_.takes_option(option, other, ask_);
       });
-      if (taken == values.end()) return settle(Exclusion::feature);
+      if (taken == values.end()) return settle_on(name, value, Exclusion::feature);
       value = *taken;
     }
     return try_form(form_);
@@ -88,7 +95,7 @@ class Refitter {
       if (length == 0 && survey_.takes_length(axis, 0, ask_)) continue;
       if (length == 0) {
         refit_.limits.insert("no empty " + axis);
-        return settle(Exclusion::size);
+        return settle_on(axis, length, Exclusion::size);
       }
       Survey::Finding rule = survey_.rule_of(axis, ask_);
       // The rule for a list that goes on covers only its later part.
@@ -98,9 +105,15 @@ class Refitter {
       learn(axis, rule);
     }
     if (fit_to_limits() || try_form(form_)) return true;
-    for (const auto& [axis, length] : form_.sizes)
-      learn(axis, survey_.rule_up_to(axis, length, ask_));
-    return fit_to_limits() || try_form(form_);
+    bool is_too_large = false;
+    for (const auto& [axis, length] : form_.sizes) {
+      const Survey::Finding rule = survey_.rule_up_to(axis, length, ask_);
+      is_too_large = is_too_large || rule.is_ours;
+      learn(axis, rule);
+    }
+    if (!fit_to_limits()) return try_form(form_);
+    if (is_too_large) refit_.fit.reason = "the case is too large in any form that the kernel takes";
+    return true;
   }
 
   // A kernel that takes the same form with harmless values has declined the design's own.

@@ -354,7 +354,33 @@ Survey::Finding Survey::rule_up_to(const std::string& axis, Index length, const 
   const Index last = last_probe(axis);
   if (length <= last || takes_length(axis, length, ask)) return {};
   const Index most = upper_limit(axis, rule, rule.at_or_below(last).value_or(last), length, ask);
+  if (!can_ask_beyond(axis, most, rule.at_or_above(most + 1).value_or(length), ask))
+    return {{.most = most}, fmt::format("{} not asked past {}", axis, most), true};
   return {{.most = most}, fmt::format("{}=..{}", axis, most)};
+}
+
+// An axis that must equal another can make a case too large before the kernel has declined it.
+bool Survey::can_ask_beyond(const std::string& axis, Index taken, Index next, const Ask& ask) {
+  const Fitter fitter(operation_, *plain_.pattern);
+  for (const Form& base : {smallest(ask), *anchor(ask)}) {
+    const std::vector<Form> shorter = with_length(base, axis, taken);
+    const std::vector<Form> longer = with_length(base, axis, next);
+    for (std::size_t i = 0; i < std::min(shorter.size(), longer.size()); ++i)
+      if (!fitter.is_too_large(longer[i]) && takes(shorter[i], ask)) return true;
+  }
+  return false;
+}
+
+std::string Survey::reason_against(const std::string& name, const ParamValue& value,
+                                   const Ask& ask) {
+  const std::scoped_lock lock(mutex_);
+  Form form = *anchor(ask);
+  if (!form.sizes.contains(name)) {
+    form.options[name] = value;
+    return answer(form, ask).reason;
+  }
+  const std::vector<Form> forms = with_length(form, name, std::get<Index>(value));
+  return forms.empty() ? "" : answer(forms.front(), ask).reason;
 }
 
 std::vector<std::pair<Recipe, Execution>> Survey::failures() {

@@ -20,7 +20,8 @@ class Survey {
 
   struct Finding {
     AxisLimit limit;
-    std::string text;  // for the report; empty if there is no limit
+    std::string text;      // for the report; empty if there is no limit
+    bool is_ours = false;  // the kernel may take more, but such a case is too large
   };
 
   bool takes(const Form& form, const Ask& ask);
@@ -35,6 +36,8 @@ class Survey {
   Finding rule_of(const std::string& axis, const Ask& ask);
   // The same with the upper limit, if `length` is past one.
   Finding rule_up_to(const std::string& axis, Index length, const Ask& ask);
+  // Why the kernel declines the anchor once this option or length is changed.
+  std::string reason_against(const std::string& name, const ParamValue& value, const Ask& ask);
 
   // The questions on which the kernel neither ran nor declined, but broke.
   std::vector<std::pair<Recipe, Execution>> failures();
@@ -52,6 +55,7 @@ class Survey {
   std::optional<Form> search_blindly(const Form& start, const std::vector<Index>& hints,
                                      const Ask& ask);
   const Form& smallest(const Ask& ask);
+  bool can_ask_beyond(const std::string& axis, Index taken, Index next, const Ask& ask);
   Index last_probe(const std::string& axis) const;
   Index upper_limit(const std::string& axis, const AxisLimit& rule, Index taken, Index declined,
                     const Ask& ask);

@@ -131,7 +131,7 @@ def flash_attention(
     diagonal = {"none": Sk, "top_left": 0, "bottom_right": Sk - Sq}[causal]
     block_q = 128
     # The interpreter pays for each operation, and a GPU for shared memory.
-    block_k = 128 if INTERPRETED else 64
+    block_k = 256 if INTERPRETED else 64
     forward[triton.cdiv(Sq, block_q), Hq, B](
         *(q, q.stride(), k, k.stride(), v, v.stride(), y, lse),
         *(scale, Hq, Hkv, Sq, Sk, diagonal, D, block_q, block_k),
@@ -157,7 +157,7 @@ def attention(inputs: dict[str, Any], params: dict[str, Any]) -> tuple[torch.Ten
 
 # The interpreter's limits keep a run short. A GPU's are those of the launch grid.
 LIMITS = (
-    {"B": "..4", "Hq": "..32", "Sq": "..512", "Sk": "..8192"}
+    {"B": "..2", "Hq": "..8", "Sq": "..256", "Sk": "..1280"}
     if INTERPRETED
     else {"B": "..65535", "Hq": "..65535"}
 )
@@ -173,7 +173,8 @@ KERNEL = lastbit.Kernel(
 
 
 def main() -> None:
-    report = lastbit.qualify(KERNEL)
+    execution = "emulated" if INTERPRETED else "hardware"
+    report = lastbit.qualify(lastbit.Backend("triton", [KERNEL], execution=execution))
     print(report)
     sys.exit(0 if report else 1)
 

@@ -131,7 +131,7 @@ def fp8_gemm(inputs: dict[str, Any], params: dict[str, Any]) -> torch.Tensor:
 
 # The interpreter's upper limits keep a run short.
 SIZES = (
-    {"M": "..2048", "N": "16n,..2048", "K": "16n,..16384"}
+    {"M": "..1152", "N": "16n,..512", "K": "16n,..8448"}
     if INTERPRETED
     else {"N": "16n", "K": "16n"}
 )
@@ -147,7 +147,8 @@ KERNEL = lastbit.Kernel(
 
 
 def main() -> None:
-    report = lastbit.qualify(KERNEL)
+    execution = "emulated" if INTERPRETED else "hardware"
+    report = lastbit.qualify(lastbit.Backend("triton", [KERNEL], execution=execution))
     print(report)
     sys.exit(0 if report else 1)
 
