@@ -138,7 +138,8 @@ class Commands(InFolder):
             self.assertIn(failure["message"], run(command).stdout)
 
     def test_a_passing_case_of_the_user_s_shape_is_replayed_by_its_id(self):
-        qualify("out", "--op", "beta", "--shape", "1")
+        sound = ["--backend", "emulated", "--op", "beta", "--dtype", "f32", "--shape", "1"]
+        run([BUILD / "lastbit", "qualify", "--out", "out", *sound])
         self.assertEqual(run(shlex.split(report("out")["rows"][0]["replay"])).returncode, 0)
 
     def test_a_waiver_passes_the_run(self):
