@@ -15,7 +15,8 @@ std::set<std::string> designs_of(const std::vector<Recipe>& recipes) {
 std::vector<std::string> lost_designs(const Selection& selection) {
   const std::set<std::string> left = designs_of(select_recipes(selection));
   std::vector<std::string> lost;
-  std::ranges::set_difference(designs_of(select_recipes({selection.ops, selection.dtypes})), left, std::back_inserter(lost));
+  std::ranges::set_difference(designs_of(select_recipes({selection.ops, selection.dtypes})), left,
+                              std::back_inserter(lost));
   return lost;
 }
 
@@ -31,12 +32,16 @@ TEST(Fit, ARaggedLengthStaysRaggedForLargerTiles) {
 
 TEST(Fit, EveryCaseBuildsInsideRandomLimitsAndFromItsIdAlone) {
   Random random(1, "fit");
-  const std::vector<std::string> rules = {"1", "2,6", "..5", "4n,..24", "2^n,..32", "3..9", "16", "8,24", "..70"};
+  const std::vector<std::string> rules = {"1",    "2,6", "..5",  "4n,..24", "2^n,..32",
+                                          "3..9", "16",  "8,24", "..70"};
   for (int turn = 0; turn < 48; ++turn) {
     const Operation& operation = operations()[turn % operations().size()];
-    Selection selection = {.ops = {std::string(operation.name)}, .dtypes = {random.pick(operation.formats)}, .features = {"all"}};
+    Selection selection = {.ops = {std::string(operation.name)},
+                           .dtypes = {random.pick(operation.formats)},
+                           .features = {"all"}};
     for (const AxisSpec& axis : operation.signature->axes)
-      selection.sizes.push_back(fmt::format("{}={}", axis.name, axis.multiple_of.empty() ? random.pick(rules) : "..48"));
+      selection.sizes.push_back(
+          fmt::format("{}={}", axis.name, axis.multiple_of.empty() ? random.pick(rules) : "..48"));
     for (const std::string_view input : operation.optional_inputs)
       if (random.chance(0.4)) selection.without.emplace_back(input);
     const Limits limits = limits_of(selection).at(operation.name);
@@ -56,30 +61,44 @@ TEST(Fit, EveryCaseBuildsInsideRandomLimitsAndFromItsIdAlone) {
 TEST(Fit, AnEditedIdBuildsNoCaseThatItsDesignCannotFill) {
   const Selection attention = {{"attention"}, {DType::f16}};
   EXPECT_TRUE(recipe_with_id(attention, "attention-f16-edges--D_128"));
-  for (const char* changes : {"--D_1", "--D_-4", "--B_99999999999", "--Hkv_0", "--mask_bhqk", "--part_99", "--"})
-    EXPECT_FALSE(recipe_with_id(attention, std::string("attention-f16-edges") + changes)) << changes;
+  for (const char* changes :
+       {"--D_1", "--D_-4", "--B_99999999999", "--Hkv_0", "--mask_bhqk", "--part_99", "--"})
+    EXPECT_FALSE(recipe_with_id(attention, std::string("attention-f16-edges") + changes))
+        << changes;
 }
 
 TEST(Fit, AProductionKernelLosesOnlyTheDesignsThatAreAboutWhatItLacks) {
   for (const DType dtype : wide_formats) {
-    const Selection flash = {.ops = {"attention"}, .dtypes = {dtype}, .params = {{"causal", "bottom_right"}},
-                             .sizes = {"D=64,128"}, .without = {"mask", "bias", "kv_start", "kv_end"}};
+    const Selection flash = {.ops = {"attention"},
+                             .dtypes = {dtype},
+                             .params = {{"causal", "bottom_right"}},
+                             .sizes = {"D=64,128"},
+                             .without = {"mask", "bias", "kv_start", "kv_end"}};
     EXPECT_GE(select_recipes(flash).size(), 60);
     EXPECT_THAT(lost_designs(flash),
-                ElementsAre("aligned_ranges", "bias_edges", "broadcast_bias", "broadcast_mask", "cancelling_bias", "finite_bias_hides_nothing",
-                            "garbage_outside_ranges", "hidden_giants", "hidden_nans", "huge_scores_and_a_mask", "mask_edges", "range_edges"));
+                ElementsAre("aligned_ranges", "bias_edges", "broadcast_bias", "broadcast_mask",
+                            "cancelling_bias", "finite_bias_hides_nothing",
+                            "garbage_outside_ranges", "hidden_giants", "hidden_nans",
+                            "huge_scores_and_a_mask", "mask_edges", "range_edges"));
   }
   for (const char* out : {"bf16", "f16"}) {
-    const Selection gemm = {.ops = {"fp8_gemm"}, .dtypes = {DType::e4m3}, .params = {{"out_dtype", out}}, .sizes = {"K=128n", "N=128n"}, .without = {"bias"}};
+    const Selection gemm = {.ops = {"fp8_gemm"},
+                            .dtypes = {DType::e4m3},
+                            .params = {{"out_dtype", out}},
+                            .sizes = {"K=128n", "N=128n"},
+                            .without = {"bias"}};
     EXPECT_GE(select_recipes(gemm).size(), 60);
     EXPECT_THAT(lost_designs(gemm), ElementsAre("bias_at_large_sizes", "cancelling_bias"));
   }
 }
 
 TEST(Fit, MostDefaultCasesSuitAProductionKernelAsTheyAre) {
-  for (const Selection& limited : {Selection{.ops = {"attention"}, .sizes = {"D=64,128"}}, Selection{.ops = {"fp8_gemm"}, .sizes = {"K=16n", "N=16n"}, .without = {"bias"}}}) {
+  for (const Selection& limited :
+       {Selection{.ops = {"attention"}, .sizes = {"D=64,128"}},
+        Selection{.ops = {"fp8_gemm"}, .sizes = {"K=16n", "N=16n"}, .without = {"bias"}}}) {
     const std::vector<Recipe> recipes = select_recipes(limited);
-    const auto unchanged = std::ranges::count_if(recipes, [](const Recipe& recipe) { return recipe.id == unfitted_id(recipe.id); });
+    const auto unchanged = std::ranges::count_if(
+        recipes, [](const Recipe& recipe) { return recipe.id == unfitted_id(recipe.id); });
     EXPECT_GT(3 * unchanged, 2 * std::ssize(select_recipes({limited.ops}))) << limited.ops[0];
   }
 }
@@ -87,19 +106,24 @@ TEST(Fit, MostDefaultCasesSuitAProductionKernelAsTheyAre) {
 TEST(Fit, NoDesignIsForOneFormatAlone) {
   for (const Operation& operation : operations()) {
     const auto in = [&](DType dtype) {
-      std::set<std::string> designs = designs_of(select_recipes({{std::string(operation.name)}, {dtype}, Tier::standard}));
+      std::set<std::string> designs =
+          designs_of(select_recipes({{std::string(operation.name)}, {dtype}, Tier::standard}));
       // Only a narrow output can show a bias.
       designs.erase("output_rounding");
       return designs;
     };
-    for (const DType dtype : operation.formats) EXPECT_EQ(in(dtype), in(operation.formats[0])) << operation.name;
+    for (const DType dtype : operation.formats)
+      EXPECT_EQ(in(dtype), in(operation.formats[0])) << operation.name;
   }
 }
 
 TEST(Fit, ANewerFeatureIsGeneratedOnlyWhenItIsAskedFor) {
   EXPECT_THAT(designs_of(select_recipes({{"betaln"}})), Not(Contains("mixed_formats")));
   for (const char* name : {"mixed_formats", "all"}) {
-    const Case problem = select_recipes({.ops = {"betaln"}, .dtypes = {DType::f16}, .features = {name}}).back().build(1);
+    const Case problem =
+        select_recipes({.ops = {"betaln"}, .dtypes = {DType::f16}, .features = {name}})
+            .back()
+            .build(1);
     EXPECT_NE(problem.input("a").dtype(), problem.input("b").dtype());
   }
 }

@@ -52,8 +52,11 @@ TEST(Shapes, ParametersAreSetAndNotFiltered) {
 
 TEST(Shapes, EveryDesignThatFitsRuns) {
   std::set<std::string> designs;
-  for (const Recipe& recipe : select_recipes({{"attention"}, {DType::bf16}, Tier::smoke, {}, {"llama-3.1-8b"}})) designs.insert(recipe.design);
-  EXPECT_THAT(designs, ::testing::IsSupersetOf({"edges", "huge_scores", "grouped_heads", "hidden_nans", "sinks", "long_cache"}));
+  for (const Recipe& recipe :
+       select_recipes({{"attention"}, {DType::bf16}, Tier::smoke, {}, {"llama-3.1-8b"}}))
+    designs.insert(recipe.design);
+  EXPECT_THAT(designs, ::testing::IsSupersetOf({"edges", "huge_scores", "grouped_heads",
+                                                "hidden_nans", "sinks", "long_cache"}));
   EXPECT_THAT(designs, Not(Contains("many_batches")));
 }
 

@@ -14,7 +14,9 @@ namespace {
 Tensors extremes(const Case& problem) {
   const Tensor& x = problem.input("x");
   const Index rows = x.extent(0);
-  Tensors outputs = {{"top", Tensor(x.dtype(), {rows})}, {"place", Tensor(DType::i32, {rows})}, {"turned", Tensor(x.dtype(), {x.extent(1), rows})}};
+  Tensors outputs = {{"top", Tensor(x.dtype(), {rows})},
+                     {"place", Tensor(DType::i32, {rows})},
+                     {"turned", Tensor(x.dtype(), {x.extent(1), rows})}};
   for (Index flat = 0; flat < x.size(); ++flat) {
     const Index row = flat / x.extent(1);
     const Index column = flat % x.extent(1);
@@ -28,7 +30,8 @@ Tensors extremes(const Case& problem) {
 
 void design(Suite& suite) {
   const Builder build = [](Random& random, const Form& form) {
-    return Tensors{{"x", tabulate(DType::f32, {form.size("R"), form.size("C")}, [&](Index) { return random.bell(); })}};
+    return Tensors{{"x", tabulate(DType::f32, {form.size("R"), form.size("C")},
+                                  [&](Index) { return random.bell(); })}};
   };
   suite.plain({{{"R", need::between(1, 4, 16)}, {"C", need::between(1, 16, 64)}}}, build);
   suite.design("random", "any fault");
@@ -36,17 +39,24 @@ void design(Suite& suite) {
 }
 
 Operation toy() {
-  static const Signature signature = {.axes = {{"R", AxisRole::batch}, {"C", AxisRole::reduced, 1}},
-                                      .inputs = {{"x", "R C", {DType::f32}}},
-                                      .outputs = {{"top", "R", "x"}, {"place", "R", "i32"}, {"turned", "C R", "x"}}};
-  return derive({.name = "extremes", .formats = {DType::f32},
-                 .truth = [](const Case& problem) {
-                   Truth truth;
-                   for (auto& [name, tensor] : extremes(problem)) truth[name].rounded = tensor;
-                   return truth;
-                 },
-                 .allow = [](const Case&, const Truth&, const Contract&) { return Allowances{{"top", {}}, {"place", {}}, {"turned", {}}}; },
-                 .design = design, .signature = &signature});
+  static const Signature signature = {
+      .axes = {{"R", AxisRole::batch}, {"C", AxisRole::reduced, 1}},
+      .inputs = {{"x", "R C", {DType::f32}}},
+      .outputs = {{"top", "R", "x"}, {"place", "R", "i32"}, {"turned", "C R", "x"}}};
+  return derive({.name = "extremes",
+                 .formats = {DType::f32},
+                 .truth =
+                     [](const Case& problem) {
+                       Truth truth;
+                       for (auto& [name, tensor] : extremes(problem)) truth[name].rounded = tensor;
+                       return truth;
+                     },
+                 .allow =
+                     [](const Case&, const Truth&, const Contract&) {
+                       return Allowances{{"top", {}}, {"place", {}}, {"turned", {}}};
+                     },
+                 .design = design,
+                 .signature = &signature});
 }
 
 // From the 201st row on it gives the wrong place.
@@ -66,7 +76,8 @@ class NewOperation : public ::testing::Test {
 };
 
 TEST_F(NewOperation, IsValidatedByItsSignature) {
-  EXPECT_THAT(refusal([] { make_case("extremes", {{"x", Tensor(DType::f32, {3})}}); }), HasSubstr("must have rank 2, as [R,C]"));
+  EXPECT_THAT(refusal([] { make_case("extremes", {{"x", Tensor(DType::f32, {3})}}); }),
+              HasSubstr("must have rank 2, as [R,C]"));
   EXPECT_THAT(outputs_of(problem_)[2].shape, ElementsAre(21, 300));
 }
 
@@ -86,7 +97,10 @@ TEST_F(NewOperation, EachOutputIsCutAlongItsOwnAxes) {
 
 TEST_F(NewOperation, AnIntegerOutputIsComparedByValueAndMayBeUnwritten) {
   Tensors outputs = extremes(problem_);
-  const auto judged = [&] { return outcome(judge(problem_, truth_of(problem_), shipped_contract("jax"), outputs, {.outputs_were_poisoned = true})); };
+  const auto judged = [&] {
+    return outcome(judge(problem_, truth_of(problem_), shipped_contract("jax"), outputs,
+                         {.outputs_were_poisoned = true}));
+  };
   outputs["place"] = outputs["place"].converted(DType::i64);
   EXPECT_EQ(judged(), "pass");
   outputs["place"].set_bits(5, poison_pattern(DType::i64));
@@ -94,10 +108,15 @@ TEST_F(NewOperation, AnIntegerOutputIsComparedByValueAndMayBeUnwritten) {
 }
 
 TEST_F(NewOperation, IsFittedReportedAndShrunk) {
-  const Backend backend = {{.name = "mine", .execution = "hardware", .kernels = {{.op = "extremes", .limits = "R=8n C=4n"}}},
+  const Backend backend = {{.name = "mine",
+                            .execution = "hardware",
+                            .kernels = {{.op = "extremes", .limits = "R=8n C=4n"}}},
                            [] { return std::make_unique<LateSlip>(); }};
   const Scratch scratch;
-  const Report report = qualify({.backends = {backend}, .selection = {{"extremes"}}, .folder = scratch.folder(), .shrinking = Shrinking::causes});
+  const Report report = qualify({.backends = {backend},
+                                 .selection = {{"extremes"}},
+                                 .folder = scratch.folder(),
+                                 .shrinking = Shrinking::causes});
   const Result& result = report.results.at(0);
   EXPECT_EQ(result.case_id, "extremes-f32-random--R_304-C_28");
   EXPECT_THAT(result.reproducer->inputs, HasSubstr("x[208,4]"));

@@ -227,9 +227,15 @@ TEST(AttentionBound, FollowsItsThreeLines) {
 
 TEST(AttentionBound, TheDenominatorMaySumTheRoundedWeights) {
   // The second weight is 0.50190, which bf16 rounds down by nearly half a step.
-  const Case problem = make_case("attention", {{"q", Tensor(DType::bf16, {1, 1, 1, 1}, {1})}, {"k", Tensor(DType::bf16, {1, 1, 2, 1}, {0, -1})}, {"v", Tensor(DType::bf16, {1, 1, 2, 1})}}, {{"scale", 0.68935}});
+  const Case problem = make_case("attention",
+                                 {{"q", Tensor(DType::bf16, {1, 1, 1, 1}, {1})},
+                                  {"k", Tensor(DType::bf16, {1, 1, 2, 1}, {0, -1})},
+                                  {"v", Tensor(DType::bf16, {1, 1, 2, 1})}},
+                                 {{"scale", 0.68935}});
   const auto with_lse = [&](double lse) {
-    return outcome(judge(problem, truth_of(problem), shipped_contract("default"), {{"y", Tensor(DType::bf16, {1, 1, 1, 1})}, {"lse", Tensor(DType::f32, {1, 1, 1}, {lse})}}));
+    return outcome(judge(
+        problem, truth_of(problem), shipped_contract("default"),
+        {{"y", Tensor(DType::bf16, {1, 1, 1, 1})}, {"lse", Tensor(DType::f32, {1, 1, 1}, {lse})}}));
   };
   EXPECT_EQ(with_lse(std::log(1.5)), "pass");
   EXPECT_EQ(with_lse(std::log(1.49)), "accuracy");
@@ -237,9 +243,13 @@ TEST(AttentionBound, TheDenominatorMaySumTheRoundedWeights) {
 
 TEST(AttentionBound, AScaledQueryMayUnderflowInTheDeclaredScoreFormat) {
   const Shape shape = {1, 1, 1, 16};
-  const Case problem = make_case("attention", {{"q", constant(DType::f16, shape, 0x1p-24)}, {"k", constant(DType::f16, shape, 32768)}, {"v", Tensor(DType::f16, shape)}});
+  const Case problem = make_case("attention", {{"q", constant(DType::f16, shape, 0x1p-24)},
+                                               {"k", constant(DType::f16, shape, 32768)},
+                                               {"v", Tensor(DType::f16, shape)}});
   const auto with_lse = [&](double lse, const Contract& contract) {
-    return outcome(judge(problem, truth_of(problem), contract, {{"y", Tensor(DType::f16, shape)}, {"lse", Tensor(DType::f32, {1, 1, 1}, {lse})}}));
+    return outcome(
+        judge(problem, truth_of(problem), contract,
+              {{"y", Tensor(DType::f16, shape)}, {"lse", Tensor(DType::f32, {1, 1, 1}, {lse})}}));
   };
   const Contract narrow = parse_contract("format = 1\nattention.scores = 'input'", "narrow");
   // Each q/4 rounds to zero, and the true lse is 2^-7.

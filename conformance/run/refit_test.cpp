@@ -23,7 +23,9 @@ struct Found {
 Found survey(const char* op, const Takes& takes) {
   const std::vector<Recipe> recipes = select_recipes({{op}, {operation_named(op).formats[0]}});
   Survey survey(recipes[0], {});
-  const Ask ask = [&](const Recipe& recipe) { return takes(recipe.form) ? Execution() : Execution{Status::skip, "no"}; };
+  const Ask ask = [&](const Recipe& recipe) {
+    return takes(recipe.form) ? Execution() : Execution{Status::skip, "no"};
+  };
   Found found;
   for (const Recipe& recipe : recipes) {
     const Refit outcome = refit(recipe, {}, survey, ask, ask);
@@ -37,37 +39,66 @@ Found survey(const char* op, const Takes& takes) {
 }
 
 // Asking must find every design that declaring those sizes gives.
-void expect_as_if_declared(const char* op, const Takes& takes, const std::vector<std::string>& sizes) {
+void expect_as_if_declared(const char* op, const Takes& takes,
+                           const std::vector<std::string>& sizes) {
   const Found found = survey(op, takes);
-  for (const Recipe& recipe : select_recipes({.ops = {op}, .dtypes = {operation_named(op).formats[0]}, .sizes = sizes}))
+  for (const Recipe& recipe :
+       select_recipes({.ops = {op}, .dtypes = {operation_named(op).formats[0]}, .sizes = sizes}))
     if (takes(recipe.form)) {
-      EXPECT_THAT(found.tested, Contains(recipe.design)) << recipe.id << " " << fmt::format("{}", fmt::join(found.limits, "; "));
+      EXPECT_THAT(found.tested, Contains(recipe.design))
+          << recipe.id << " " << fmt::format("{}", fmt::join(found.limits, "; "));
     }
 }
 
 bool is_plain(const Form& form) {
-  return !form.has("mask") && !form.has("bias") && !form.has("kv_start") && !form.has("kv_end") && form.option("window") == ParamValue();
+  return !form.has("mask") && !form.has("bias") && !form.has("kv_start") && !form.has("kv_end") &&
+         form.option("window") == ParamValue();
 }
 
 TEST(Asking, FindsTheLimitsOfEachAxisAndOption) {
   const auto flash = [](const Form& f) {
-    return is_plain(f) && (f.size("D") == 64 || f.size("D") == 128) && f.size("Sk") <= 6000 && f.size("Sk") > 0 && f.text("causal") != "top_left";
+    return is_plain(f) && (f.size("D") == 64 || f.size("D") == 128) && f.size("Sk") <= 6000 &&
+           f.size("Sk") > 0 && f.text("causal") != "top_left";
   };
   EXPECT_THAT(survey("attention", flash).limits,
-              ElementsAre("D=64,128", "Sk=..6000", "causal=none,bottom_right", "no bias", "no empty Sk", "no kv_end", "no kv_start", "no mask", "no window"));
+              ElementsAre("D=64,128", "Sk=..6000", "causal=none,bottom_right", "no bias",
+                          "no empty Sk", "no kv_end", "no kv_start", "no mask", "no window"));
   const auto gemm = [](const Form& f) {
-    return f.size("K") % 48 == 0 && f.size("N") % 8 == 0 && !f.has("bias") && f.text("out_dtype") == "f16" && f.text("scales") == "tensorwise";
+    return f.size("K") % 48 == 0 && f.size("N") % 8 == 0 && !f.has("bias") &&
+           f.text("out_dtype") == "f16" && f.text("scales") == "tensorwise";
   };
-  EXPECT_THAT(survey("fp8_gemm", gemm).limits, ElementsAre("K=48n", "N=8n", "no bias", "out_dtype=f16", "scales=tensorwise"));
-  EXPECT_THAT(survey("rankdata", [](const Form& f) { return std::has_single_bit(static_cast<std::uint64_t>(f.size("n"))); }).limits, Contains("n=2^n"));
+  EXPECT_THAT(survey("fp8_gemm", gemm).limits,
+              ElementsAre("K=48n", "N=8n", "no bias", "out_dtype=f16", "scales=tensorwise"));
+  EXPECT_THAT(survey("rankdata",
+                     [](const Form& f) {
+                       return std::has_single_bit(static_cast<std::uint64_t>(f.size("n")));
+                     })
+                  .limits,
+              Contains("n=2^n"));
 }
 
 TEST(Asking, FindsAsManyDesignsAsADeclaration) {
-  expect_as_if_declared("attention", [](const Form& f) { return f.size("D") == 80 && f.size("Sq") == 1; }, {"D=80", "Sq=1"});
-  expect_as_if_declared("attention", [](const Form& f) { return f.size("Hq") == 32 && f.size("D") % 32 == 0; }, {"Hq=32", "D=32n"});
-  expect_as_if_declared("attention", [](const Form& f) { return f.size("Hq/Hkv") == 8 && f.size("Sk") % 256 == 0; }, {"Hq/Hkv=8", "Sk=256n"});
-  expect_as_if_declared("fp8_gemm_grouped", [](const Form& f) { return f.size("M") <= 16 && f.size("K") % 512 == 0 && f.text("counts") == "i64"; }, {"M=..16", "K=512n"});
-  expect_as_if_declared("quantile", [](const Form& f) { return f.size("Q") == 1 && f.size("slices") == 1 && f.text("method") == "lower"; }, {"Q=1", "slices=1"});
+  expect_as_if_declared("attention",
+                        [](const Form& f) { return f.size("D") == 80 && f.size("Sq") == 1; },
+                        {"D=80", "Sq=1"});
+  expect_as_if_declared("attention",
+                        [](const Form& f) { return f.size("Hq") == 32 && f.size("D") % 32 == 0; },
+                        {"Hq=32", "D=32n"});
+  expect_as_if_declared(
+      "attention", [](const Form& f) { return f.size("Hq/Hkv") == 8 && f.size("Sk") % 256 == 0; },
+      {"Hq/Hkv=8", "Sk=256n"});
+  expect_as_if_declared("fp8_gemm_grouped",
+                        [](const Form& f) {
+                          return f.size("M") <= 16 && f.size("K") % 512 == 0 &&
+                                 f.text("counts") == "i64";
+                        },
+                        {"M=..16", "K=512n"});
+  expect_as_if_declared("quantile",
+                        [](const Form& f) {
+                          return f.size("Q") == 1 && f.size("slices") == 1 &&
+                                 f.text("method") == "lower";
+                        },
+                        {"Q=1", "slices=1"});
 }
 
 TEST(Asking, MeetsLimitsThatTieAxesAndOptionsTogether) {
@@ -75,15 +106,25 @@ TEST(Asking, MeetsLimitsThatTieAxesAndOptionsTogether) {
       [](const Form& f) { return f.size("Sq") == f.size("Sk") && f.size("D") == 128; },
       [](const Form& f) { return f.size("Sq") <= f.size("Sk"); },
       [](const Form& f) { return f.text("causal") == "none" || f.size("Sq") == f.size("Sk"); },
-      [](const Form& f) { return f.text("causal") != "none" && f.size("Sq") == f.size("Sk") && f.size("Sq") % 64 == 0; },
-      [](const Form& f) { return f.option("window") == ParamValue() || f.text("causal") == "bottom_right"; },
-      [](const Form& f) { return f.size("B") * f.size("Hq") * f.size("Sq") * f.size("Sk") <= 1 << 14; },
+      [](const Form& f) {
+        return f.text("causal") != "none" && f.size("Sq") == f.size("Sk") && f.size("Sq") % 64 == 0;
+      },
+      [](const Form& f) {
+        return f.option("window") == ParamValue() || f.text("causal") == "bottom_right";
+      },
+      [](const Form& f) {
+        return f.size("B") * f.size("Hq") * f.size("Sq") * f.size("Sk") <= 1 << 14;
+      },
       [](const Form& f) { return f.size("Sq") <= 4 || f.size("Sq") % 128 == 0; }};
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     const Found found = survey("attention", kernels[i]);
     EXPECT_GE(found.forms.size(), 200) << i;
-    EXPECT_THAT(found.tested, ::testing::IsSupersetOf({"edges", "grouped_heads", "huge_scores", "window_edges", "sinks", "rising_maximum"})) << i;
-    EXPECT_TRUE(std::ranges::any_of(found.forms, [](const Form& f) { return f.text("causal") != "none" && f.size("Sq") >= 64; })) << i;
+    EXPECT_THAT(found.tested, ::testing::IsSupersetOf({"edges", "grouped_heads", "huge_scores",
+                                                       "window_edges", "sinks", "rising_maximum"}))
+        << i;
+    EXPECT_TRUE(std::ranges::any_of(found.forms, [](const Form& f) {
+      return f.text("causal") != "none" && f.size("Sq") >= 64;
+    })) << i;
   }
 }
 

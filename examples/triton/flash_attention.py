@@ -173,8 +173,9 @@ KERNEL = lastbit.Kernel(
 
 
 def main() -> None:
-    execution = "emulated" if INTERPRETED else "hardware"
-    report = lastbit.qualify(lastbit.Backend("triton", [KERNEL], execution=execution))
+    report = lastbit.qualify(
+        lastbit.Backend("triton", [KERNEL], execution="emulated" if INTERPRETED else "hardware")
+    )
     print(report)
     sys.exit(0 if report else 1)
 

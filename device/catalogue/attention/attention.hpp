@@ -100,9 +100,9 @@ struct Recipe {
   Index splits = 1;
   bool base_2 = false;
   bool backward = false;
-  bool rounds_weights = false;    // to the input format, before they meet v
+  bool rounds_weights = false;        // to the input format, before they meet v
   bool sums_rounded_weights = false;  // for the denominator too
-  bool normalises_first = false;  // divides the weights, not the sums; needs `untiled`
+  bool normalises_first = false;      // divides the weights, not the sums; needs `untiled`
   bool scales_q = false;
   bool in_f64 = false;
   std::optional<matrix_unit::Model> unit;  // for both products; needs `rounds_weights`
