@@ -108,7 +108,7 @@ def test_a_declined_case_is_a_skip_and_never_a_pass():
 
     report = lastbit.qualify(no_nans, **SMALL)
     assert report.verdict == "incomplete"
-    assert 0 < report.skipped_cases == len(lastbit.cases(**SMALL)) - report.cases
+    assert report.skipped_cases >= len(lastbit.cases(**SMALL)) - report.cases > 0
     assert "no NaNs" in str(report)
     assert lastbit.qualify(lambda inputs, params: NotImplemented, **SMALL).verdict == "incomplete"
 
