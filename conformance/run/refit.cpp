@@ -183,8 +183,10 @@ class Refitter {
         if (try_form(nearest_)) return true;
       }
     Sizes aim = form_.sizes;
-    for (const auto& [axis, need] : recipe_.pattern->needs.sizes)
-      if (try_sizes(aim = aligned(aim, axis), nearest_)) return true;
+    for (const auto& [axis, need] : recipe_.pattern->needs.sizes) {
+      aim = aligned(aim, axis);
+      if (try_sizes(aim, nearest_)) return true;
+    }
     for (const Sizes& sizes : ties())
       if (try_sizes(sizes, nearest_)) return true;
     for (const auto& [axis, need] : recipe_.pattern->needs.sizes) {
