@@ -96,7 +96,9 @@ if(LASTBIT_TESTS AND NOT LASTBIT_SANITIZE)
     COMMAND ${PROJECT_SOURCE_DIR}/scripts/bundle_test ${PROJECT_BINARY_DIR})
   add_test(NAME Install.HeadersCompileTogether
     COMMAND ${PROJECT_SOURCE_DIR}/cmake/headers_test ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
-  add_test(NAME Build.DebugRuns COMMAND ${PROJECT_SOURCE_DIR}/cmake/debug_test ${PROJECT_BINARY_DIR})
+  # It compiles the program a second time, so it runs on demand.
+  add_test(NAME Build.DebugRuns CONFIGURATIONS long
+    COMMAND ${PROJECT_SOURCE_DIR}/cmake/debug_test ${PROJECT_BINARY_DIR})
   set_tests_properties(Build.DebugRuns PROPERTIES PROCESSORS 2)
   set_tests_properties(Install.ExamplesRunAgainstTheInstalledTree Install.BundleRunsElsewhere
     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
