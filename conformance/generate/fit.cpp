@@ -4,6 +4,8 @@
 
 #include <charconv>
 
+#include "reference/exact/parallel.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -16,8 +18,6 @@ constexpr Index most_making_up = 8;
 // How far to look for a pair such as Hkv and Hq/Hkv whose product the kernel takes.
 constexpr Index most_factor = 256;
 constexpr std::string_view changes_follow = "--";
-
-Index divided_up(Index count, Index size) { return (count + size - 1) / size; }
 
 // Falling short of a design's wish is worse than passing it.
 double distance(Index length, Index wanted) {
@@ -129,7 +129,7 @@ Fit Fitter::fit(const Limits& limits) const {
     if (const auto other = needs.find(need.makes_up_for);
         other != needs.end() && sizes->at(other->first) > 0)
       need.wanted *=
-          std::min(divided_up(other->second.wanted, sizes->at(other->first)), most_making_up);
+          std::min(divide_up(other->second.wanted, sizes->at(other->first)), most_making_up);
   form.sizes = solve(needs, limits, axis).value_or(*sizes);
   while (is_too_large(form)) {
     std::optional<Form> smaller = halved(form, limits);
@@ -233,7 +233,7 @@ std::vector<Recipe> parts_in_form(const Recipe& recipe, const Form& form) {
   Index count = 1;
   for (const auto& [name, need] : recipe.pattern->needs.sizes)
     if (need.splits && form.size(name) > 0)
-      count = std::max(count, divided_up(need.wanted, form.size(name)));
+      count = std::max(count, divide_up(need.wanted, form.size(name)));
   std::vector<Recipe> parts;
   for (Form part = form; part.part < std::min(count, most_parts); ++part.part)
     parts.push_back(in_form(recipe, part));

@@ -9,6 +9,7 @@
 
 #include "conformance/io/files.hpp"
 #include "conformance/operation/axes.hpp"
+#include "reference/exact/parallel.hpp"
 
 namespace lastbit {
 namespace {
@@ -118,7 +119,7 @@ std::string AxisLimit::text() const {
 
 std::optional<Index> AxisLimit::at_or_above(Index length) const {
   for (length = std::max(length, least); length <= most;) {
-    Index next = (length + multiple - 1) / multiple * multiple;
+    Index next = divide_up(length, multiple) * multiple;
     if (powers_of_two) next = static_cast<Index>(std::bit_ceil<std::uint64_t>(next));
     if (values && values->lower_bound(next) == values->end()) break;
     if (values) next = *values->lower_bound(next);

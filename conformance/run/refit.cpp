@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "reference/exact/parallel.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -145,7 +147,7 @@ class Refitter {
 
   Sizes aligned(Sizes sizes, const std::string& axis) const {
     const Index step = anchor_->size(axis);
-    sizes[axis] = (sizes[axis] + step - 1) / step * step;
+    sizes[axis] = divide_up(sizes[axis], step) * step;
     return sizes;
   }
 

@@ -11,13 +11,11 @@ using namespace attention_designs;
 using namespace attention_options;
 using namespace need;
 
-constexpr Traits standard = {.tier = Tier::standard};
 constexpr Traits repeated = {.repeated = true};
 constexpr Traits each_choice = {.each_choice = true};
 
 // In longer rows a ramp's scores make the bound too wide to tell one key from the next.
 Need ramp(Index wanted) { return between(8, wanted, 8192); }
-Need head(Index wanted) { return at_least(8, wanted); }
 // A top-left mask leaves a few queries only their first keys.
 AttentionOption sees_all() { return causal({"bottom_right", "none"}); }
 

@@ -39,6 +39,10 @@ AttentionOption window(Index left, Index right);
 AttentionOption causal(const Names& modes);
 // The same option, for a design that can also do without it.
 AttentionOption if_taken(AttentionOption option);
+
+inline constexpr Traits standard = {.tier = Tier::standard};
+// The designs place values in the first few columns, or give one to each bit of a key's number.
+inline Need head(Index wanted) { return need::at_least(8, wanted); }
 }  // namespace attention_options
 
 // Turns plans into a suite's cases.

@@ -10,11 +10,6 @@ using namespace attention_designs;
 using namespace attention_options;
 using namespace need;
 
-constexpr Traits standard = {.tier = Tier::standard};
-
-// A key's code has a column for each bit of its number.
-Need head(Index wanted) { return at_least(8, wanted); }
-
 void add_lengths(AttentionPlanner& planner) {
   planner.design("each_key_alone",
                  "a key that is dropped, repeated or paired with another's value");

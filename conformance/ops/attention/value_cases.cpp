@@ -8,10 +8,7 @@ using namespace attention_designs;
 using namespace attention_options;
 using namespace need;
 
-constexpr Traits standard = {.tier = Tier::standard};
-
-// These designs place values in the first few columns and keys.
-Need head(Index wanted) { return at_least(8, wanted); }
+// These designs place values in the first few keys.
 Need keys(Index wanted) { return at_least(8, wanted); }
 
 void add_precision(AttentionPlanner& planner) {
