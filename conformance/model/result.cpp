@@ -13,6 +13,7 @@ void Statistics::add(const Statistics& other) {
   for (const auto& [kind, count] : other.wrong) wrong[kind] += count;
   max_ulp = std::max(max_ulp, other.max_ulp);
   bound_used = std::max(bound_used, other.bound_used);
+  over_expected = std::max(over_expected, other.over_expected);
   for (std::size_t bin = 0; bin < histogram.size(); ++bin) histogram[bin] += other.histogram[bin];
 }
 

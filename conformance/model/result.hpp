@@ -11,14 +11,15 @@ namespace lastbit {
 enum class Kind : std::uint8_t {
   // clang-format off
   accuracy, bias, false_nan, missed_nan, wrong_infinity, intermediate_nan, unwritten,
-  out_of_bounds, nondeterministic, runtime, crash, timeout
+  out_of_bounds, nondeterministic, runtime, crash, timeout, excess_error
   // clang-format on
 };
-inline constexpr std::array<std::string_view, 12> kind_names = {
-    "accuracy",   "bias",           "false_nan",
-    "missed_nan", "wrong_infinity", "intermediate_nan",
-    "unwritten",  "out_of_bounds",  "nondeterministic",
-    "runtime",    "crash",          "timeout"};
+inline constexpr std::array<std::string_view, 13> kind_names = {
+    "accuracy",    "bias",           "false_nan",
+    "missed_nan",  "wrong_infinity", "intermediate_nan",
+    "unwritten",   "out_of_bounds",  "nondeterministic",
+    "runtime",     "crash",          "timeout",
+    "excess_error"};
 constexpr std::string_view name_of(Kind kind) { return kind_names[static_cast<std::size_t>(kind)]; }
 
 // One element of one output, beside its truth.
@@ -37,7 +38,9 @@ struct Finding {
   Kind kind;
   std::string message;
   std::optional<Element> element;
-  bool fails = true;  // false where the contract only asks for it to be reported
+  // False where the contract only asks for it to be reported, and for an excess_error, which proves
+  // nothing and leaves its case incomplete.
+  bool fails = true;
 };
 
 // The upper edges, in ULP, of all but the last bin of Statistics::histogram.
@@ -54,6 +57,8 @@ struct Statistics {
   // The most that any element needs of its bound E, beyond the rounding of the output.
   double bound_used = 0;
   std::array<Index, histogram_edges.size() + 1> histogram = {};
+  // The most that a suspect's error is of its expected error; 0 where none was looked into.
+  double over_expected = 0;
 
   void add(const Statistics& other);
 };
