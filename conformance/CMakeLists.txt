@@ -20,7 +20,8 @@ target_link_libraries(lastbit_conformance
 list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # GCC vectorises the bounds' inner loops only at -O3.
-set_source_files_properties(judge/error_map.cpp ops/attention/bound.cpp
+set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
+  ops/attention/bound.cpp
   ops/attention/head_sums.cpp ops/fp8_gemm/bound.cpp ops/fp8_gemm/magnitudes.cpp
   ops/fp8_gemm/terms.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 

@@ -11,11 +11,6 @@
 namespace lastbit {
 namespace {
 
-struct Tolerance {
-  double relative;
-  double absolute;
-};
-
 Tolerance tolerance_for(std::size_t tolerance, DType dtype) {
   if (tolerance == 0) return {9e-2, 9e-2};
   if (tolerance == 1) return {0.05, 0.05};
@@ -112,7 +107,7 @@ class Pass {
                          .selection = selection_,
                          .keeps = keeps,
                          .trial = {.seed = plan_.first_seed + turn,
-                                   .timeout_seconds = most_seconds,
+                                   .timeout_seconds = most_kernel_seconds,
                                    .suggest_contracts = false},
                          .jobs = plan_.jobs,
                          .on_progress = plan_.on_progress};
@@ -145,6 +140,7 @@ class Pass {
     entry.cases += row.judged();
     failures_[&entry] += row.count(Status::fail);
     entry.bound_used = std::max(entry.bound_used, row.statistics.bound_used);
+    entry.over_expected = std::max(entry.over_expected, row.statistics.over_expected);
     for (const auto& [kind, cases] : kinds_of(row)) entry.caught_by[kind] += cases;
     if (!entry.evidence.empty()) return;
     if (row.verdict == Status::incomplete && !entry.faulty) entry.evidence = row.reason;
@@ -152,9 +148,6 @@ class Pass {
     const Result& first = **std::ranges::find(row.results, Status::fail, &Result::status);
     entry.evidence = fmt::format("{}, seed {}: {}", first.case_id, seed, first.findings[0].message);
   }
-
-  // No kernel here hangs, and a model of a matrix unit is slow on a large case.
-  static constexpr double most_seconds = 600;
 
   const Backend& catalogue_;
   const Audit& plan_;
@@ -209,7 +202,11 @@ std::string table_of_totals(const std::vector<AuditEntry>& entries) {
 }  // namespace
 
 bool within_flat_tolerance(std::size_t tolerance, const Tensor& y, const Tensor& truth) {
-  const auto [relative, absolute] = tolerance_for(tolerance, y.dtype());
+  return within_tolerance(tolerance_for(tolerance, y.dtype()), y, truth);
+}
+
+bool within_tolerance(Tolerance tolerance, const Tensor& y, const Tensor& truth) {
+  const auto [relative, absolute] = tolerance;
   for (Index flat = 0; flat < y.size(); ++flat) {
     const double got = y.at(flat);
     const double t = truth.at(flat);
@@ -233,7 +230,7 @@ std::vector<AuditEntry> audit(const Backend& catalogue, const Audit& plan) {
 
 std::string to_text(const std::vector<AuditEntry>& entries) {
   std::vector<Cells> rows = {{"op", "kernel", "limits", "verdict", "failed", "caught by",
-                              "bound used", "flat tolerances that reject it"}};
+                              "bound used", "over expected", "flat tolerances that reject it"}};
   std::string mistakes;
   for (const AuditEntry& entry : entries) {
     Names kinds;
@@ -244,11 +241,13 @@ std::string to_text(const std::vector<AuditEntry>& entries) {
     const char* verdict = entry.unreachable ? "unreachable"
                           : entry.faulty    ? (entry.judged_rightly() ? "caught" : "MISSED")
                                             : (entry.judged_rightly() ? "passed" : "REJECTED");
-    rows.push_back({entry.kernel.op, entry.kernel.name, entry.limits, verdict,
-                    entry.failed_cases > 0 ? std::to_string(entry.failed_cases) : "",
-                    fmt::format("{}", fmt::join(kinds, " ")),
-                    entry.faulty ? "" : fmt::format("{:.2g}", entry.bound_used),
-                    fmt::format("{}", fmt::join(flat, " "))});
+    rows.push_back(
+        {entry.kernel.op, entry.kernel.name, entry.limits, verdict,
+         entry.failed_cases > 0 ? std::to_string(entry.failed_cases) : "",
+         fmt::format("{}", fmt::join(kinds, " ")),
+         entry.faulty ? "" : fmt::format("{:.2g}", entry.bound_used),
+         entry.faulty || entry.over_expected == 0 ? "" : fmt::format("{:.2g}", entry.over_expected),
+         fmt::format("{}", fmt::join(flat, " "))});
     if (!entry.judged_rightly())
       mistakes += fmt::format("{} {} {}{}: {}\n", verdict, entry.kernel.op, entry.kernel.name,
                               entry.limits.empty() ? "" : " with " + entry.limits,

@@ -20,6 +20,7 @@ struct AuditEntry {
   std::array<bool, flat_tolerance_names.size()> rejected_flat = {};
   std::string limits;        // the production limits that it ran under, if any
   bool unreachable = false;  // no case within them can show its fault, so it did not run
+  double over_expected = 0;
 
   bool judged_rightly() const {
     return faulty ? failed_cases > 0 || unreachable : cases > 0 && evidence.empty();
@@ -43,7 +44,14 @@ std::vector<AuditEntry> audit(const Backend& catalogue, const Audit& plan);
 
 std::string to_text(const std::vector<AuditEntry>& entries);
 
+struct Tolerance {
+  double relative;
+  double absolute;
+};
+
 // |y - t| <= atol + rtol * |t| everywhere, as torch.testing.assert_close has it with equal_nan.
+bool within_tolerance(Tolerance tolerance, const Tensor& y, const Tensor& truth);
+// The same, for one of `flat_tolerance_names`.
 bool within_flat_tolerance(std::size_t tolerance, const Tensor& y, const Tensor& truth);
 
 }  // namespace lastbit

@@ -1,4 +1,4 @@
-#include "conformance/audit/audit.hpp"
+#include "conformance/audit/checked.hpp"
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
 #include "conformance/io/installation.hpp"
@@ -12,6 +12,7 @@ struct Options {
   SelectionOptions selection;
   Audit plan;
   bool unlimited = false;
+  bool checks_only = false;
 };
 
 int run(Options& options) {
@@ -19,19 +20,27 @@ int run(Options& options) {
   plan.selection = options.selection.selection();
   plan.first_seed = options.selection.seed;
   // The catalogue's own limits would clash with the user's sizes.
-  plan.limited =
-      !options.unlimited && plan.selection.shapes.empty() && plan.selection.sizes.empty();
+  const bool own_sizes = plan.selection.shapes.empty() && plan.selection.sizes.empty();
+  plan.limited = !options.unlimited && own_sizes;
   plan.on_progress = progress_printer();
   const Backend catalogue =
       load_plugin(installation_folder() / "backends/audit/lastbit-catalogue.so");
   if (!catalogue.info.unavailable.empty())
     throw std::runtime_error("the catalogue cannot run: " + catalogue.info.unavailable);
-  const std::vector<AuditEntry> entries = audit(catalogue, plan);
-  if (entries.empty())
+  const std::vector<AuditEntry> entries =
+      options.checks_only ? std::vector<AuditEntry>() : audit(catalogue, plan);
+  const std::vector<CheckedResult> checked =
+      options.checks_only || (own_sizes && !plan.sound_only && plan.kernels.empty())
+          ? audit_checks(catalogue, plan)
+          : std::vector<CheckedResult>();
+  if (entries.empty() && checked.empty())
     throw std::runtime_error("no kernel of the catalogue takes the selected cases");
-  fmt::print("{}", to_text(entries));
-  return exit_status(std::ranges::all_of(entries, &AuditEntry::judged_rightly) ? Status::pass
-                                                                               : Status::fail);
+  if (!entries.empty()) fmt::print("{}", to_text(entries));
+  if (!checked.empty()) fmt::print("{}{}", entries.empty() ? "" : "\n", to_text(checked));
+  return exit_status(std::ranges::all_of(entries, &AuditEntry::judged_rightly) &&
+                             std::ranges::all_of(checked, &CheckedResult::judged_rightly)
+                         ? Status::pass
+                         : Status::fail);
 }
 
 }  // namespace
@@ -46,6 +55,8 @@ Command audit_command() {
             arguments.flag("--sound", options->plan.sound_only, "Run only the sound kernels");
             arguments.flag("--no-limits", options->unlimited,
                            "Leave out the runs under production limits");
+            arguments.flag("--checks", options->checks_only,
+                           "Run only the faults that `check` judges on normal data");
             arguments.add("--kernel", options->plan.kernels, "NAME",
                           "Only the kernels of this name");
             declare_jobs(arguments, options->plan.jobs);

@@ -43,8 +43,10 @@ Expectation::Expectation(const Case& problem, const Truth& truth, const Contract
     : problem_(problem),
       contract_(contract),
       reading_(read(problem, {std::shared_ptr<void>(), &truth})) {
-  if (const std::optional<Case> other = without_subnormals(problem, contract))
-    flushed_ = read(*other, std::make_shared<Truth>(truth_of(*other)));
+  std::optional<Case> other = without_subnormals(problem, contract);
+  if (!other) return;
+  flushed_problem_ = std::make_shared<Case>(std::move(*other));
+  flushed_ = read(*flushed_problem_, std::make_shared<Truth>(truth_of(*flushed_problem_)));
 }
 
 Expectation::Reading Expectation::read(const Case& problem,
@@ -54,7 +56,8 @@ Expectation::Reading Expectation::read(const Case& problem,
     if (std::optional<Truth> other = operation.conventional_truth(problem, contract_))
       truth = std::make_shared<Truth>(std::move(*other));
   Allowances allowances = operation.allow(problem, *truth, contract_);
-  return {std::move(truth), std::move(allowances)};
+  return {std::move(truth), std::move(allowances),
+          operation.expect != nullptr ? operation.expect(problem, contract_) : ExpectedErrors()};
 }
 
 Result Expectation::judge(const Tensors& outputs, const Observations& seen) const {

@@ -3,6 +3,7 @@
 #include "conformance/contract/contract.hpp"
 #include "conformance/model/result.hpp"
 #include "conformance/operation/allowance.hpp"
+#include "conformance/operation/expected_error.hpp"
 
 namespace lastbit {
 
@@ -33,7 +34,7 @@ class Expectation {
   // As judge(), and rates each element of the first output. One that is correctly rounded gets its
   // error in ULP less a half; any other, the share of its bound that it uses, which is over 1 if it
   // fails. A wrong NaN or infinity gets infinity, and an element with no error to measure gets
-  // -infinity.
+  // -infinity. A search would in the end defeat any estimate, so this finds no excess_error.
   Result rate(const Tensors& outputs, const Observations& seen,
               std::vector<double>& severities) const;
 
@@ -41,6 +42,7 @@ class Expectation {
   struct Reading {
     std::shared_ptr<const Truth> truth;
     Allowances allowances;
+    ExpectedErrors expected;
   };
 
   const Case& problem() const { return problem_; }
@@ -55,6 +57,7 @@ class Expectation {
 
   const Case& problem_;
   const Contract& contract_;
+  std::shared_ptr<const Case> flushed_problem_;
   Reading reading_;
   std::optional<Reading> flushed_;
 };

@@ -34,7 +34,18 @@ constexpr Index walk_length = Index{1} << 17;
 constexpr Index run_length = 512;
 static_assert(walk_length % run_length == 0 && run_length % screen_step == 0);
 
-bool is_measured(Rule rule) { return rule == Rule::bounded || rule == Rule::nan_excused; }
+double rounded_to(const Format& format, const TrueTensor& truth, Index flat) {
+  if (truth.rounded.dtype() == format.dtype || !is_float(truth.rounded.dtype()))
+    return truth.rounded.at(flat);
+  return format.round(truth.value(flat));
+}
+
+double expected_at(const OutputJudge& output, Index flat) {
+  const auto& [truth, allowance] = output.reading;
+  if (allowance.rule_at(flat) != Rule::replaced) return rounded_to(output.format, truth, flat);
+  const AcceptedRange& convention = allowance.alternatives.at(flat).front();
+  return output.format.round(convention.low / 2 + convention.high / 2);
+}
 
 bool all_bounded(const Allowance& allowance, Index first, Index count) {
   static constexpr std::array<Rule, run_length> bounded = {};
@@ -121,10 +132,10 @@ class Walk {
     result.statistics.add(counts_);
     overlay(result.error_map, map_.cells());
     if (worst_ >= 0 && (!result.worst || worst_ulp_ > *result.worst->ulp))
-      result.worst = element(worst_);
+      result.worst = output_.element(worst_);
     for (const auto& [kind, mismatches] : worst_by_kind_)
       for (const Mismatch& mismatch : mismatches) {
-        Element wrong = element(mismatch.flat);
+        Element wrong = output_.element(mismatch.flat);
         std::string message = describe(wrong) + remark_on(kind, wrong);
         result.add({.kind = kind, .message = std::move(message), .element = std::move(wrong)});
       }
@@ -143,6 +154,16 @@ class Walk {
     return kind == Kind::accuracy && allowance_.keeps_sign && flipped
                ? "; its sign is wrong, which no bound excuses"
                : "";
+  }
+
+  // A wrong element that is no further off makes no finding. Where something other than its bound
+  // may accept it, the plain rule must look.
+  double unreported_ulp() const {
+    const auto worst = worst_by_kind_.find(Kind::accuracy);
+    if (worst == worst_by_kind_.end() || worst->second.size() < findings_per_kind ||
+        output_.flushed || !allowance_.alternatives.empty())
+      return 0;
+    return worst->second.back().severity;
   }
 
   void screen(Index first, Index count, std::vector<Index>& open) {
@@ -167,11 +188,15 @@ class Walk {
                 .informative_absolute = absolute,
                 .informative_relative = vacuity == Vacuity::half_of_value ? 0.24 : 0,
                 .max_ulp = worst_ < 0 ? -1 : worst_ulp_,
-                .bound_used = counts_.bound_used},
+                .bound_used = counts_.bound_used,
+                .unreported_ulp = unreported_ulp()},
                {std::span(got).first(count), right.data(),
                 truth_.offset.empty() ? zeros.data() : &truth_.offset[first],
                 allowance_.bound.empty() ? zeros.data() : &allowance_.bound[first]},
                levels.data(), counts_.histogram, open);
+    if (unreported_ulp() > 0)
+      counts_.wrong[Kind::accuracy] +=
+          std::count(levels.data(), levels.data() + count, ErrorMap::wrong);
     counts_.elements += count - std::ssize(open);
     visited_ += count - std::ssize(open);
     map_.mark(first, std::string_view(levels.data(), count));
@@ -199,18 +224,6 @@ class Walk {
     }
   }
 
-  double rounded(const TrueTensor& truth, Index flat) const {
-    if (truth.rounded.dtype() == format_.dtype || !is_float(truth.rounded.dtype()))
-      return truth.rounded.at(flat);
-    return format_.round(truth.value(flat));
-  }
-
-  double expected(Index flat) const {
-    if (allowance_.rule_at(flat) != Rule::replaced) return rounded(truth_, flat);
-    const AcceptedRange& convention = allowance_.alternatives.at(flat).front();
-    return format_.round(convention.low / 2 + convention.high / 2);
-  }
-
   double round_as_declared(Wide value) const {
     const double nearest = format_.round(value);
     if (!output_.truncates || std::isinf(value) || std::abs(nearest) <= std::abs(value))
@@ -229,7 +242,7 @@ class Walk {
   }
 
   bool within_bound(const OutputReading& reading, Index flat, double y) const {
-    if (same_value(y, rounded(reading.truth, flat))) return true;
+    if (same_value(y, rounded_to(format_, reading.truth, flat))) return true;
     const Wide bound = Wide{reading.allowance.bound_at(flat)} + output_.flush_limit;
     const Wide t = reading.truth.value(flat);
     if (!std::isfinite(t) || (bound == 0 && !output_.truncates)) return false;
@@ -263,7 +276,7 @@ class Walk {
       ++counts_.excused;
       return;
     }
-    const double right = expected(flat);
+    const double right = expected_at(output_, flat);
     const bool measurable = std::isfinite(y) && std::isfinite(right) && rule != Rule::replaced;
     const double ulp = measurable ? measure(flat, y, right, acceptance) : 0;
     if (acceptance == Acceptance::refused) return fail(kind_of_mismatch(y, right), flat, ulp);
@@ -344,26 +357,6 @@ class Walk {
     if (worst.size() > findings_per_kind) worst.pop_back();
   }
 
-  Element element(Index flat) const {
-    Element result = {output_.name,
-                      unravel(flat, output_.got.shape()),
-                      flat,
-                      format_.dtype,
-                      output_.got.at(flat),
-                      expected(flat)};
-    if (output_.place) {
-      result.index = output_.place->region.place(result.index);
-      result.flat = ravel(result.index, output_.place->whole);
-    }
-    if (!std::isfinite(result.expected) || allowance_.rule_at(flat) == Rule::replaced)
-      return result;
-    const Wide t = truth_.value(flat);
-    result.bound_ulp = finite_ratio(allowance_.bound_at(flat), format_.ulp(t));
-    if (std::isfinite(result.got))
-      result.ulp = finite_ratio(std::abs(result.got - t), format_.ulp(t));
-    return result;
-  }
-
   const OutputJudge& output_;
   const Format& format_;
   const TrueTensor& truth_;
@@ -408,6 +401,21 @@ Information OutputJudge::judge_into(Result& result) const {
   for (const Walk& part : parts) walk.absorb(part);
   walk.report(result);
   return walk.information();
+}
+
+Element OutputJudge::element(Index flat) const {
+  Element result = {name,         unravel(flat, got.shape()), flat, format.dtype,
+                    got.at(flat), expected_at(*this, flat)};
+  if (place) {
+    result.index = place->region.place(result.index);
+    result.flat = ravel(result.index, place->whole);
+  }
+  if (!std::isfinite(result.expected) || reading.allowance.rule_at(flat) == Rule::replaced)
+    return result;
+  const Wide t = reading.truth.value(flat);
+  result.bound_ulp = finite_ratio(reading.allowance.bound_at(flat), format.ulp(t));
+  if (std::isfinite(result.got)) result.ulp = finite_ratio(std::abs(result.got - t), format.ulp(t));
+  return result;
 }
 
 std::string describe(const Element& element) {

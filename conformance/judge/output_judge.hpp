@@ -49,6 +49,8 @@ struct OutputJudge {
 
   // Adds findings and statistics.
   Information judge_into(Result& result) const;
+  // As a finding names it.
+  Element element(Index flat) const;
 };
 
 // "y[0,3]: got 1.00000048, expected 1 (4 ulp off; the bound is 1 ulp before rounding)"

@@ -1,6 +1,9 @@
 #include "conformance/judge/panel.hpp"
 
+#include <set>
+
 #include "conformance/judge/tally.hpp"
+#include "conformance/operation/axes.hpp"
 
 namespace lastbit {
 namespace {
@@ -20,7 +23,7 @@ std::vector<Result> tally_all(Pieces& pieces, std::span<const Submission> submis
   pieces.for_each([&](const Piece& piece) {
     for (auto& [source, members] : by_contract) {
       if (failures == Failures::dropped)
-        std::erase_if(members, [&](std::size_t i) { return tallies[i].has_failed(); });
+        std::erase_if(members, [&](std::size_t i) { return tallies[i].is_refused(); });
       if (members.empty()) continue;
       const Expectation expected(piece.problem, piece.truth, submissions[members[0]].contract);
       for (const std::size_t i : members) tallies[i].add(expected, piece.region);
@@ -32,6 +35,63 @@ std::vector<Result> tally_all(Pieces& pieces, std::span<const Submission> submis
   return results;
 }
 
+// The submission under each shipped contract that what the runner saw does not already break.
+std::vector<Submission> under_shipped_contracts(const Submission& submission) {
+  std::vector<Submission> tries;
+  for (const Contract& contract : shipped_contracts()) {
+    Observations seen = submission.seen;
+    // Bits that change between runs break only a contract that promises otherwise.
+    if (!contract.deterministic && !contract.batch_invariant)
+      std::erase_if(seen.findings,
+                    [](const Finding& finding) { return finding.kind == Kind::nondeterministic; });
+    if (std::ranges::none_of(seen.findings, &Finding::fails))
+      tries.push_back({contract, submission.outputs, std::move(seen)});
+  }
+  return tries;
+}
+
+// An element that breaks one contract breaks most, and a look at it alone costs next to nothing.
+std::vector<Submission> without_those_broken_at(const Case& problem, const Element& element,
+                                                std::vector<Submission> tries) {
+  if (tries.empty()) return tries;
+  const std::optional<Excerpt> part = excerpt_around(problem, element.output, element.index);
+  if (!part) return tries;
+  const Truth truth = truth_of(part->problem);
+  std::vector<Submission> left;
+  for (Submission& tried : tries) {
+    Tally tally(problem, tried.contract, tried.outputs, tried.seen);
+    tally.add(Expectation(part->problem, truth, tried.contract), part->region);
+    if (!tally.is_refused()) left.push_back(std::move(tried));
+  }
+  return left;
+}
+
+// `findings` has what each submission is known to get wrong under some contract.
+std::vector<std::vector<std::string>> names_met(Pieces& pieces,
+                                                std::span<const Submission> submissions,
+                                                std::span<const std::vector<Finding>> findings) {
+  std::vector<Submission> tries;
+  std::vector<std::size_t> owners;
+  for (std::size_t i = 0; i < submissions.size(); ++i) {
+    std::vector<Submission> own = under_shipped_contracts(submissions[i]);
+    std::set<Kind> tried;
+    for (const Finding& finding : findings[i])
+      if (finding.element && tried.insert(finding.kind).second)
+        own = without_those_broken_at(pieces.problem(), *finding.element, std::move(own));
+    std::ranges::move(own, std::back_inserter(tries));
+    owners.resize(tries.size(), i);
+  }
+  const std::vector<Result> results = tally_all(pieces, tries, Failures::dropped);
+  std::vector<std::vector<std::string>> names(submissions.size());
+  for (std::size_t i = 0; i < tries.size(); ++i)
+    if (results[i].status == Status::pass) names[owners[i]].push_back(tries[i].contract.name);
+  return names;
+}
+
+bool wants_suggestion(const Result& result) {
+  return result.failed() || result.has(Kind::excess_error);
+}
+
 }  // namespace
 
 std::vector<Result> judge_all(Pieces& pieces, std::span<const Submission> submissions) {
@@ -40,34 +100,22 @@ std::vector<Result> judge_all(Pieces& pieces, std::span<const Submission> submis
 
 std::vector<std::vector<std::string>> contracts_met(Pieces& pieces,
                                                     std::span<const Submission> submissions) {
-  std::vector<Submission> tries;
-  for (const Submission& submission : submissions)
-    for (const Contract& contract : shipped_contracts()) {
-      Observations& seen =
-          tries.emplace_back(Submission{contract, submission.outputs, submission.seen}).seen;
-      // Bits that change between runs break only a contract that promises otherwise.
-      if (!contract.deterministic && !contract.batch_invariant)
-        std::erase_if(seen.findings, [](const Finding& finding) {
-          return finding.kind == Kind::nondeterministic;
-        });
-    }
-  const std::vector<Result> results = tally_all(pieces, tries, Failures::dropped);
-  std::vector<std::vector<std::string>> names(submissions.size());
-  for (std::size_t i = 0; i < tries.size(); ++i)
-    if (results[i].status == Status::pass)
-      names[i / shipped_contracts().size()].push_back(tries[i].contract.name);
-  return names;
+  return names_met(pieces, submissions, std::vector<std::vector<Finding>>(submissions.size()));
 }
 
 void suggest_contracts(Pieces& pieces, std::span<const Submission> submissions,
                        std::span<Result> results) {
-  std::vector<Submission> failed;
-  for (std::size_t i = 0; i < results.size(); ++i)
-    if (results[i].failed()) failed.push_back(submissions[i]);
-  std::vector<std::vector<std::string>> names = contracts_met(pieces, failed);
+  std::vector<Submission> refused;
+  std::vector<std::vector<Finding>> findings;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!wants_suggestion(results[i])) continue;
+    refused.push_back(submissions[i]);
+    findings.push_back(results[i].findings);
+  }
+  std::vector<std::vector<std::string>> names = names_met(pieces, refused, findings);
   auto next = names.begin();
   for (Result& result : results)
-    if (result.failed()) result.would_meet = std::move(*next++);
+    if (wants_suggestion(result)) result.would_meet = std::move(*next++);
 }
 
 }  // namespace lastbit

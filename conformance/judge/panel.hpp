@@ -22,7 +22,7 @@ std::vector<Result> judge_all(Pieces& pieces, std::span<const Submission> submis
 std::vector<std::vector<std::string>> contracts_met(Pieces& pieces,
                                                     std::span<const Submission> submissions);
 
-// Sets `would_meet` in each of judge_all()'s results that failed.
+// Sets `would_meet` in each of judge_all()'s results that failed, or has an excess_error.
 void suggest_contracts(Pieces& pieces, std::span<const Submission> submissions,
                        std::span<Result> results);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "conformance/judge/error_map.hpp"
+#include "reference/core/true_tensor.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/targets.hpp"
 
@@ -25,12 +26,15 @@ HWY_INLINE Mask all_of(Mask first, Mask second, Mask third) {
 
 constexpr Index chunk_length = 512;
 constexpr std::int32_t unsettled = -1;
+// Added to the count of a wrong element, which stops short of it.
+constexpr std::int32_t wrong_flag = 1 << 24;
 
 // Errors are counted in ULP of the rounded value. Below 2^20 of them, double keeps the count to
 // 2^-32, and the plain rule's t, of 64 bits, keeps it to 2^(fraction_bits - 63). `blur` covers
 // both, and every comparison leaves that much room, so the plain rule would agree. Proved.
 //
-// Writes each error in half ULP, rounded up, with 0 for the rounded value itself; or `unsettled`.
+// Writes each error in half ULP, rounded up, with 0 for the rounded value itself, and with
+// `wrong_flag` added if it is outside its bound; or `unsettled`.
 HWY_NOINLINE void count_half_ulps(const Screen& screen, const ScreenedRun& run,
                                   std::int32_t* half_ulps) {
   const Format& format = screen.format;
@@ -47,6 +51,7 @@ HWY_NOINLINE void count_half_ulps(const Screen& screen, const ScreenedRun& run,
   const Lanes informative_absolute = all(screen.informative_absolute);
   const Lanes informative_relative = all(screen.informative_relative);
   const bool keeps_sign = screen.keeps_sign;
+  const bool settles_wrong = screen.unreported_ulp > 0;
   const auto [got, rounded, offsets, bounds] = run;
 
   for (Index i = 0; i < std::ssize(got); i += lane_count) {
@@ -87,8 +92,21 @@ HWY_NOINLINE void count_half_ulps(const Screen& screen, const ScreenedRun& run,
                   all_of(hn::Not(near_an_edge), error + blur - least_half_step < bound,
                          error + blur - half_step < bound_used * bound));
       if (keeps_sign) inside = all_of(inside, size > zero, hn::CopySign(y, right) == y);
-      settled = hn::AndNot(hn::AndNot(inside, differs), settled);
       counted = hn::IfThenElseZero(differs, hn::Ceil(twice));
+      if (settles_wrong) {
+        // These errors have no limit, so their room grows with them.
+        const Lanes slack = hn::MulAdd(ulp, all(0x1p-30), blur);
+        const Mask outside =
+            hn::And(all_of(differs, hn::Abs(y) >= least,
+                           hn::Or(error > all(0x1p20), hn::Not(near_an_edge))),
+                    all_of(error - slack - half_step > bound + all(2 * TrueTensor::max_radius),
+                           ulp + slack < all(std::min(screen.unreported_ulp, screen.max_ulp)),
+                           hn::Or(bound == zero, error + slack - half_step < bound_used * bound)));
+        counted = hn::IfThenElse(outside, hn::Min(counted, all(wrong_flag / 2)) + all(wrong_flag),
+                                 counted);
+        inside = hn::Or(inside, outside);
+      }
+      settled = hn::AndNot(hn::AndNot(inside, differs), settled);
     }
     const hn::Rebind<std::int32_t, Tag> count_tag;
     hn::StoreU(hn::DemoteTo(count_tag, hn::IfThenElse(settled, counted, all(unsettled))), count_tag,
@@ -104,8 +122,11 @@ HWY_NOINLINE void sort_into_bins(const std::int32_t* half_ulps, Index count, cha
   constexpr hn::ScalableTag<std::uint8_t> byte_tag;
   constexpr Index bytes = hn::MaxLanes(byte_tag);
   HWY_ALIGN std::uint8_t digits[chunk_length];
+  HWY_ALIGN std::uint8_t marks[chunk_length];
   for (Index i = 0; i < divide_up(count, bytes) * bytes; i += hn::MaxLanes(count_tag)) {
-    const auto error = hn::Load(count_tag, half_ulps + i);
+    const auto flagged = hn::Load(count_tag, half_ulps + i);
+    const auto is_wrong = flagged > hn::Set(count_tag, wrong_flag - 1);
+    const auto error = hn::IfThenElse(is_wrong, flagged - hn::Set(count_tag, wrong_flag), flagged);
     auto level = hn::Set(count_tag, '0');
 #pragma GCC unroll 8
     for (const double edge : histogram_edges)
@@ -114,8 +135,10 @@ HWY_NOINLINE void sort_into_bins(const std::int32_t* half_ulps, Index count, cha
     level = hn::IfThenElse(error == hn::Set(count_tag, unsettled),
                            hn::Set(count_tag, ErrorMap::empty), level);
     hn::Store(hn::DemoteTo(level_tag, level), level_tag, digits + i);
+    level = hn::IfThenElse(is_wrong, hn::Set(count_tag, ErrorMap::wrong), level);
+    hn::Store(hn::DemoteTo(level_tag, level), level_tag, marks + i);
   }
-  std::memcpy(levels, digits, count);
+  std::memcpy(levels, marks, count);
   for (std::size_t bin = 0; bin < histogram.size(); ++bin) {
     const auto digit = hn::Set(byte_tag, static_cast<std::uint8_t>('0' + bin));
     std::size_t members = 0;

@@ -6,8 +6,8 @@
 
 namespace lastbit {
 
-// The judge's fast path. It settles the elements that are finite, clearly inside their bound and
-// informative, and that set no record. It never fails one: the rest go to the plain rule.
+// The judge's fast path. It settles the elements that are finite and set no record, if they are
+// clearly inside their bound and informative, or clearly outside it. The rest go to the plain rule.
 struct Screen {
   const Format& format;
   bool keeps_sign = false;
@@ -18,6 +18,8 @@ struct Screen {
   // The records so far.
   double max_ulp = 0;
   double bound_used = 0;
+  // A wrong element is settled only if it is off by less than this.
+  double unreported_ulp = 0;
 };
 
 // A run of elements. The number in each array is a multiple of `screen_step`.
@@ -31,8 +33,9 @@ inline constexpr Index screen_step = 8;
 
 using Histogram = decltype(Statistics::histogram);
 
-// Counts each settled element in `histogram`, and writes the digit of its bin to `levels`. Any
-// other gets `ErrorMap::empty` there, and its position is appended to `open`.
+// Counts each settled element in `histogram`, and writes the digit of its bin to `levels`, or
+// `ErrorMap::wrong`. Any other gets `ErrorMap::empty` there, and its position is appended to
+// `open`.
 void screen_run(const Screen& screen, const ScreenedRun& run, char* levels, Histogram& histogram,
                 std::vector<Index>& open);
 

@@ -119,11 +119,22 @@ void Tally::add(const Expectation& expected, const Region& region,
             bias_.add(got, reading.truth, reading.allowance, output.got.size());
         });
     std::ranges::move(std::exchange(result_.findings, {}), std::back_inserter(output.findings));
+
+    const ExpectedErrors& errors = expected.reading().expected;
+    // Errors beyond the bound are proved wrong, which says more.
+    if (severities == nullptr && errors.contains(spec.name) &&
+        !result_.statistics.wrong.contains(Kind::accuracy))
+      output.excess.add(judge, errors.at(spec.name),
+                        expected.flushed() ? &expected.flushed()->expected.at(spec.name) : nullptr);
   }
   if (seen_.nan_places.empty()) return;
   for (const auto& [name, truth] : *expected.reading().truth)
     truth_has_nan_ =
         truth_has_nan_ || truth.rounded.any([](double value) { return std::isnan(value); });
+}
+
+bool Tally::is_refused() const {
+  return has_failed() || std::ranges::any_of(outputs_, &ExcessTest::has_found, &Output::excess);
 }
 
 Result Tally::finish() && {
@@ -134,6 +145,8 @@ Result Tally::finish() && {
   result_.bias = bias_.sample();
   judge_nan_places();
   for (const Finding& finding : seen_.findings) result_.add(finding);
+  if (!result_.statistics.wrong.contains(Kind::accuracy))
+    for (const Output& output : outputs_) output.excess.report(result_);
   settle_status();
   return std::move(result_);
 }
@@ -153,7 +166,11 @@ void Tally::judge_nan_places() {
 void Tally::settle_status() {
   const Statistics& counts = result_.statistics;
   if (has_failed()) return;
-  if (counts.undecided > 0) {
+  if (result_.has(Kind::excess_error)) {
+    result_.status = Status::incomplete;
+    result_.reason =
+        "errors are far above what the contract's arithmetic gives, though inside the proved bound";
+  } else if (counts.undecided > 0) {
     result_.status = Status::incomplete;
     result_.reason = fmt::format("the truth of {} elements is undecided at the precision limit",
                                  counts.undecided);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "conformance/judge/bias.hpp"
+#include "conformance/judge/excess.hpp"
 #include "conformance/judge/judge.hpp"
 #include "conformance/judge/output_judge.hpp"
 #include "conformance/operation/operation.hpp"
@@ -21,6 +22,8 @@ class Tally {
   void add(const Expectation& expected, const Region& region,
            std::vector<double>* severities = nullptr);
   bool has_failed() const { return result_.status == Status::fail; }
+  // Whether it can no longer pass.
+  bool is_refused() const;
   // Once every region is added.
   Result finish() &&;
 
@@ -30,6 +33,7 @@ class Tally {
     const Tensor& got;
     Information information;
     std::vector<Finding> findings;
+    ExcessTest excess;
   };
 
   void judge_nan_places();

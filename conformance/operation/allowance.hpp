@@ -16,6 +16,9 @@ enum class Rule : std::uint8_t {
   ignored       // padding that may hold anything
 };
 
+// Whether an element under this rule is held to its bound.
+constexpr bool is_measured(Rule rule) { return rule == Rule::bounded || rule == Rule::nan_excused; }
+
 // Accepts RN(low) <= y <= RN(high), or a NaN if `low` is one.
 struct AcceptedRange {
   Wide low;

@@ -67,6 +67,35 @@ Region region_of(const BoundAxes& bound, std::string_view first, const Region& r
   return project(spread(bound, first, region), bound.tensors.at(output));
 }
 
+std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view output,
+                                      const Shape& index) {
+  const Operation& operation = operation_named(problem.op);
+  if (operation.cutting == nullptr || operation.signature == nullptr) return std::nullopt;
+  const BoundAxes bound = bound_axes(problem);
+  const std::string first = first_output(problem.op);
+  const std::vector<int>& axes = bound.tensors.at(first);
+  const std::vector<int>& own = bound.tensors.at(output);
+  const Shape whole = bound.shape_of(first);
+  const Shape runs = operation.cutting(problem).runs;
+  for (const bool positional : {true, false}) {
+    if (positional && operation.keep_position == nullptr) continue;
+    Region region = Region::all_of(whole);
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const auto found = std::ranges::find(own, axes[i]);
+      const bool cuts =
+          bound.axes[axes[i]].spec->role == AxisRole::positional ? positional : runs[i] > 0;
+      if (!cuts || found == own.end()) continue;
+      region.first[i] = index[found - own.begin()];
+      region.shape[i] = 1;
+    }
+    if (region.shape == whole) break;
+    Case part = {problem.id, problem.op, problem.params, operation.inputs_for(problem, region)};
+    if (!positional || operation.keep_position(problem, region, part))
+      return Excerpt{std::move(part), std::move(region)};
+  }
+  return std::nullopt;
+}
+
 std::vector<OutputSpec> derived::outputs(const Case& problem) {
   const BoundAxes bound = bound_axes(problem);
   std::vector<OutputSpec> specs;

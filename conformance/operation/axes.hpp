@@ -13,6 +13,15 @@ BoundAxes bound_axes(const Case& problem);
 Region region_of(const BoundAxes& bound, std::string_view first, const Region& region,
                  std::string_view output);
 
+// A case of its own that gives one region of another's first output.
+struct Excerpt {
+  Case problem;
+  Region region;
+};
+// The smallest one that gives that element, or nothing if the case cannot be cut.
+std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view output,
+                                      const Shape& index);
+
 // The members of Operation that have these names.
 namespace derived {
 std::vector<OutputSpec> outputs(const Case& problem);

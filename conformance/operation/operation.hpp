@@ -6,6 +6,7 @@
 #include "conformance/contract/contract.hpp"
 #include "conformance/model/params.hpp"
 #include "conformance/operation/allowance.hpp"
+#include "conformance/operation/expected_error.hpp"
 #include "conformance/operation/region.hpp"
 #include "reference/core/signature.hpp"
 
@@ -89,6 +90,11 @@ struct Operation {
   Names features;
   // The limits of `qualify --quick`, within which an emulator takes a few seconds.
   std::string_view quick_limits;
+  // Null where the bounds are tight. The result refers to both arguments.
+  ExpectedErrors (*expect)(const Case&, const Contract&) = nullptr;
+  // Makes a part that was cut at one position of each positional axis give what it gave in the
+  // whole, under any contract, or returns false. May be null.
+  bool (*keep_position)(const Case& whole, const Region&, Case& part) = nullptr;
 };
 
 // Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.

@@ -40,6 +40,10 @@ lastbit_test(screen_test
   SOURCES ../judge/screen_test.cpp ../ops/attention/float_sums_test.cpp ../../reference/testing.cpp
   LIBRARIES lastbit_conformance PkgConfig::highway TBB::tbb)
 
+lastbit_test(excess_test SOURCES ../judge/excess_test.cpp
+  LIBRARIES lastbit_conformance lastbit_matrix_unit
+  DEPENDS lastbit-worker lastbit-catalogue)
+
 add_library(plugin_clock MODULE clock_plugin.c)
 target_link_libraries(plugin_clock PRIVATE lastbit_plugin)
 target_compile_options(plugin_clock PRIVATE -Wno-unused-parameter)

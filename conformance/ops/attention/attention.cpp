@@ -43,6 +43,22 @@ Variation vary(const Case& problem) {
           }};
 }
 
+// A mask takes the place of causality and the window.
+bool keep_position(const Case& whole, const Region& region, Case& part) {
+  const QueryRow row = {region.first[0], region.first[1], region.first[2]};
+  const KeyRange keys = attention_problem(whole).reachable_keys(row);
+  const KeyRange anchored = attention_problem(whole, true).reachable_keys(row);
+  if (keys.first != anchored.first || keys.end != anchored.end) return false;
+  const Tensor* given = part.optional_input("mask");
+  Tensor mask(DType::boolean, {1, 1, 1, part.input("k").extent(2)});
+  for (Index key = keys.first; key < keys.end; ++key)
+    mask.set(key, given == nullptr ? 1 : given->at(given->size() == 1 ? 0 : key));
+  part.inputs["mask"] = std::move(mask);
+  part.params["causal"] = std::string(causal_names[0]);
+  part.params["window"] = Null{};
+  return true;
+}
+
 std::string explain(const Case& problem, std::string_view output, Index flat) {
   constexpr std::size_t shown = 5;
   const AttentionProblem inputs = attention_problem(problem);
@@ -133,7 +149,9 @@ Operation attention_operation() {
        .layers = layers,
        .timed_formats = {DType::bf16},
        .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"},
-       .quick_limits = "B=..10 Hq=..32 Sq=..132 Sk=..600"});
+       .quick_limits = "B=..10 Hq=..32 Sq=..132 Sk=..600",
+       .expect = expect_attention,
+       .keep_position = keep_position});
 }
 
 }  // namespace lastbit

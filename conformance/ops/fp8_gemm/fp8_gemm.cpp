@@ -108,8 +108,9 @@ Operation gemm_operation(GemmKind kind) {
       .signature = &gemm_signature(kind),
       .family = gemm_names[0],
       .layers = kind == GemmKind::single ? projections : expert_projections,
-      .quick_limits = kind == GemmKind::single ? "M=..272 N=..144 K=..2176"
-                                               : "B=..16 M=..272 N=..144 K=..2176"};
+      .quick_limits =
+          kind == GemmKind::single ? "M=..272 N=..144 K=..2176" : "B=..16 M=..272 N=..144 K=..2176",
+      .expect = expect_gemm};
   if (kind == GemmKind::grouped)
     operation.params.push_back({"zero_padding", ParamType::flag, true});
   if (kind == GemmKind::single) {

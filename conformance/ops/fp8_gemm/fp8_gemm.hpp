@@ -13,6 +13,7 @@ Operation gemm_operation(GemmKind kind);
 // These serve all three operations.
 GemmProblem gemm_problem(const Case& problem);
 Allowances allow_gemm(const Case& problem, const Truth& truth, const Contract& contract);
+ExpectedErrors expect_gemm(const Case& problem, const Contract& contract);
 void design_gemm(Suite& suite);
 
 }  // namespace lastbit

@@ -1,0 +1,69 @@
+#include "conformance/judge/excess.hpp"
+
+#include <fmt/core.h>
+
+#include <cfloat>
+#include <cmath>
+
+#include "conformance/judge/suspects.hpp"
+
+namespace lastbit {
+namespace {
+
+// What the rounding of the output leaves unexplained. A kernel that flushes may flush only some of
+// its operands, so anything between the two truths is right.
+double error_at(const OutputJudge& output, Index flat) {
+  const TrueTensor& truth = output.reading.truth;
+  const double y = output.got.at(flat);
+  const Wide t = truth.value(flat);
+  const Wide other = output.flushed ? output.flushed->truth.value(flat) : t;
+  const Wide distance = std::abs(y - std::clamp<Wide>(y, std::min(t, other), std::max(t, other)));
+  return static_cast<double>(distance - Wide{output.format.ulp(y)} / (output.truncates ? 1 : 2) -
+                             truth.uncertainty(flat) - output.flush_limit);
+}
+
+}  // namespace
+
+void ExcessTest::add(const OutputJudge& output, const ExpectedError& expected,
+                     const ExpectedError* flushed) {
+  const Index width = output.got.rank() == 0 ? 1 : output.got.extent(-1);
+  const auto least_at = [&](Index flat) {
+    return expected.guess(flat / width).least * output.reading.allowance.bound_at(flat);
+  };
+  // The leaders are always walked, so that a report shows how far a passing kernel is from the
+  // limit.
+  std::vector<Index> flats;
+  for (const auto& [flat, leads] : suspects_of(output, expected))
+    if (error_at(output, flat) > (leads ? 0 : most_over_expected * least_at(flat)))
+      flats.push_back(flat);
+  if (flats.empty()) return;
+
+  const std::vector<double> errors = expected.of(flats);
+  const std::vector<double> others = flushed != nullptr ? flushed->of(flats) : errors;
+  for (std::size_t i = 0; i < flats.size(); ++i) {
+    // An estimate that left double's range says nothing.
+    if (std::isnan(errors[i] + others[i])) continue;
+    const double allowed = std::max({errors[i], others[i], least_at(flats[i])});
+    const double ratio = std::min(error_at(output, flats[i]) / allowed, DBL_MAX);
+    worst_ = std::max(worst_, ratio);
+    if (ratio <= most_over_expected) continue;
+    excesses_.insert(
+        std::ranges::upper_bound(excesses_, ratio, std::greater(), &Excess::over_expected),
+        {ratio, output.element(flats[i])});
+    if (excesses_.size() > findings_per_kind) excesses_.pop_back();
+  }
+}
+
+void ExcessTest::report(Result& result) const {
+  result.statistics.over_expected = std::max(result.statistics.over_expected, worst_);
+  for (const auto& [ratio, element] : excesses_)
+    result.add({.kind = Kind::excess_error,
+                .message = fmt::format(
+                    "{}; that is {:.3g} times the error that the contract's arithmetic gives on "
+                    "these inputs, and the limit is {}",
+                    describe(element), ratio, most_over_expected),
+                .element = element,
+                .fails = false});
+}
+
+}  // namespace lastbit
