@@ -25,13 +25,15 @@ def print_cells(*cells: str) -> None:
 
 
 def pace(speed_up: float) -> str:
-    if speed_up < 1:
+    if speed_up <= 1:
         return f"{1 / speed_up:.2f}x its time"
     return f"{speed_up:,.{1 if speed_up < 100 else 0}f}x faster"
 
 
 def require_agreement(row: Row, ours: Timing, theirs: Timing) -> None:
     """A time means nothing unless both sides did the same job."""
+    if row.agreement is None:
+        return
     count = min(ours.output.size, theirs.output.size)
     expected = ours.output[:count].astype(np.float64)
     allowed = row.agreement * (np.abs(expected) + np.median(np.abs(expected)))

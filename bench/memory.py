@@ -23,6 +23,10 @@ CASES = [
     "--op rankdata --dtype f32 --shape 100000000",
     "--op attention --dtype bf16 --shape 1x2x2x16384x16384x128 --param causal=top_left",
     "--op attention --dtype bf16 --shape 8x32x8x1024x128x128",
+    "--op attention --dtype bf16 --shape 1x1x1x1x131072x128",
+    "--op attention --dtype bf16 --shape 1x1x1x1x1048576x128",
+    "--op attention --dtype bf16 --shape 1x1x1x512x1048576x128",
+    "--op attention --dtype f32 --shape 1x1x1x8x1048576x128",
 ]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.special
@@ -20,7 +21,8 @@ class Row:
     # How many times faster than the peer lastbit should be.
     target: float
     # The peer's values must lie this close to ours, relative to |ours| plus their median.
-    agreement: float
+    # It is None where the peer is lastbit itself, on other inputs.
+    agreement: float | None
 
 
 def sampled(work: str, inputs: list[Array], count: int) -> Callable[[Timer], Timing]:
@@ -34,13 +36,30 @@ def sampled(work: str, inputs: list[Array], count: int) -> Callable[[Timer], Tim
     return peer
 
 
+def against_itself(
+    title: str, work: str, inputs: list[Array], peer: tuple[str, str, list[Array]], most: float
+) -> Row:
+    """The peer is a title, a work and its inputs. lastbit may take `most` times its time."""
+    peer_title, peer_work, peer_inputs = peer
+    return Row(
+        title,
+        work,
+        inputs,
+        peer_title,
+        lambda timer: timer.native(peer_work, peer_inputs),
+        target=1 / most,
+        agreement=None,
+    )
+
+
 def beta_arguments(dtype: str, count: int) -> list[Array]:
     exponents = np.random.default_rng(1).uniform(-6, 6, (2, count))
     return list(np.exp2(exponents).astype(DTYPES[dtype]))
 
 
 def normal(dtype: str, shape: tuple[int, ...], seed: int, spread: float = 1) -> Array:
-    values = np.random.default_rng(seed).standard_normal(shape, dtype=np.float32) * spread
+    drawn = np.float64 if dtype == "f64" else np.float32
+    values = np.random.default_rng(seed).standard_normal(shape, dtype=drawn) * spread
     return np.asarray(values, DTYPES[dtype])
 
 
@@ -129,23 +148,32 @@ def gemm(size: float) -> Row:
         inputs,
         "NumPy's float64 matmul",
         peer,
-        target=1 / 1.6,
+        target=1,
         agreement=2**-8,
     )
 
 
-def attended(q: Array, k: Array, v: Array) -> Array:
-    """Causal attention as a sound kernel computes it: in float32, with weights in bf16."""
+def attended(q: Array, k: Array, v: Array, causal: bool = True) -> Array:
+    """Attention as a sound kernel computes it: in float32 or wider, with weights in q's format."""
     y = np.empty_like(q)
-    hidden = ~np.tri(q.shape[2], dtype=bool)
+    wide = np.float64 if q.dtype == np.float64 else np.float32
     for head in range(q.shape[1]):
-        queries, keys, values = (array[0, head].astype(np.float32) for array in (q, k, v))
-        scores = queries @ keys.T * np.float32(q.shape[3] ** -0.5)
-        scores[hidden] = -np.inf
-        weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-        narrow = weights.astype(DTYPES["bf16"]).astype(np.float32)
-        y[0, head] = narrow @ values / weights.sum(axis=1, keepdims=True)
+        queries, keys, values = (array[0, head].astype(wide) for array in (q, k, v))
+        for rows in np.array_split(np.arange(len(queries)), math.ceil(len(queries) / 64)):
+            scores = queries[rows] @ keys.T * wide(q.shape[3] ** -0.5)
+            if causal:
+                scores[np.arange(len(keys)) > rows[:, None]] = -np.inf
+            weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+            narrow = weights.astype(q.dtype).astype(wide)
+            y[0, head, rows] = narrow @ values / weights.sum(axis=1, keepdims=True)
     return y
+
+
+def one_head(dtype: str, queries: int, keys: int) -> list[Array]:
+    """Unmasked attention, and then y."""
+    lengths = {7: queries, 8: keys, 9: keys}
+    q, k, v = (normal(dtype, (1, 1, length, 128), seed) for seed, length in lengths.items())
+    return [q, k, v, attended(q, k, v, causal=False)]
 
 
 def attention(size: float) -> Row:
@@ -165,8 +193,48 @@ def attention(size: float) -> Row:
         [*inputs, attended(*inputs)],
         "PyTorch's float64 attention",
         peer,
-        target=1 / 2.5,
+        target=1 / 1.8,
         agreement=2**-8,
+    )
+
+
+def long_head(size: float) -> Row:
+    half = round(2**16 * size)
+    return against_itself(
+        f"attention, bf16, 256 queries, {2 * half:,} keys",
+        "unmasked-attention",
+        one_head("bf16", 256, 2 * half),
+        (f"the same at {half:,} keys", "unmasked-attention", one_head("bf16", 256, half)),
+        most=2.3,
+    )
+
+
+def cancelling(dtype: str, size: float) -> Row:
+    """Each key stands twice, with v and -v, and the keys are shuffled."""
+    half = round(256 * size**0.5)
+    ordinary = q, k, v, y = one_head(dtype, 2 * half, 2 * half)
+    order = np.random.default_rng(10).permutation(2 * half)
+    signs = np.where(order < half, 1, -1).astype(v.dtype)[:, None]
+    return against_itself(
+        f"attention, {dtype}, {2 * half} x {2 * half} x 128, values that cancel exactly",
+        "unmasked-attention",
+        [q, k[:, :, order % half], v[:, :, order % half] * signs, np.zeros_like(y)],
+        ("the same on ordinary data", "unmasked-attention", ordinary),
+        most=20,
+    )
+
+
+def failing(passing: Row) -> Row:
+    """The fault is in the last 16 rows, so every contract holds until the very end."""
+    *inputs, y = passing.inputs
+    wrong = y.copy()
+    wrong[..., -16:, :][(-1,) * (y.ndim - 2)] *= -1
+    return against_itself(
+        f"a failing check of {passing.title.partition(':')[0]}",
+        f"failing-{passing.work}",
+        [*inputs, wrong],
+        ("the same one passing", passing.work, passing.inputs),
+        most=1.3,
     )
 
 
@@ -204,5 +272,11 @@ ROWS: dict[str, Callable[[float], Row]] = {
     "rankdata": rankdata,
     "gemm": gemm,
     "attention": attention,
+    "long-head": long_head,
+    "cancelling-bf16": partial(cancelling, "bf16"),
+    "cancelling-f32": partial(cancelling, "f32"),
+    "cancelling-f64": partial(cancelling, "f64"),
+    "failing-gemm": lambda size: failing(gemm(size)),
+    "failing-attention": lambda size: failing(attention(size)),
     "compare": compare,
 }

@@ -52,30 +52,33 @@ struct Judged {
     if (op == "fp8_gemm") problem.params["out_dtype"] = std::string(name_of(outputs["y"].dtype()));
     complete(problem);
   }
-
-  void require_pass(Result result) const {
-    decide_bias({&result, 1});
-    if (result.status != Status::pass) throw std::runtime_error("the outputs do not pass");
-  }
 };
+
+void require(Status expected, const Result& result) {
+  if (result.status != expected)
+    throw std::runtime_error(expected == Status::pass ? "the outputs do not pass"
+                                                      : "the outputs do not fail");
+}
 
 // All that `lastbit check` computes. Returns the start of the truth, which is worked out
 // beforehand.
 std::function<Job(Inputs&)> whole_check(const std::string& op, const Params& params,
-                                        const Names& names) {
+                                        const Names& names, Status expected = Status::pass) {
   return [=](Inputs& inputs) {
     const auto job = std::make_shared<Judged>(op, params, names, inputs);
     const Tensor truth = rounded_truth(Pieces(job->problem)).at("y");
     Tensor start(truth.dtype(), {std::min(truth.size(), Index{1} << 20)});
     std::ranges::copy(truth.bytes().first(start.bytes().size()), start.bytes().begin());
-    return [job, start] {
-      job->require_pass(judge_external(job->problem, job->contract, job->outputs));
+    return [job, start, expected] {
+      require(expected, check(job->problem, job->contract, job->outputs).results.at(0));
       return start;
     };
   };
 }
 
 const Names gemm_inputs = {"a", "b", "a_scale", "b_scale"};
+const Names attention_inputs = {"q", "k", "v"};
+const Params causal = {{"causal", "top_left"}};
 
 // What each further kernel of a run costs. Returns the number of elements judged.
 Job comparison(Inputs& inputs) {
@@ -83,8 +86,9 @@ Job comparison(Inputs& inputs) {
   const auto truth = std::make_shared<Truth>(truth_of(job->problem));
   const auto expectation = std::make_shared<Expectation>(job->problem, *truth, job->contract);
   return [job, truth, expectation] {
-    const Result result = expectation->judge(job->outputs);
-    job->require_pass(result);
+    Result result = expectation->judge(job->outputs);
+    decide_bias({&result, 1});
+    require(Status::pass, result);
     return Tensor(DType::i64, {}, {static_cast<double>(result.statistics.elements)});
   };
 }
@@ -99,7 +103,10 @@ const std::vector<Work> all_work = {
      all_timed([](const Inputs& in) { return decided(quantile({in.at(0), in.at(1)})); })},
     {"rankdata", all_timed([](const Inputs& in) { return decided(rankdata({in.at(0)})); })},
     {"gemm", whole_check("fp8_gemm", {}, gemm_inputs)},
-    {"attention", whole_check("attention", {{"causal", "top_left"}}, {"q", "k", "v"})},
+    {"failing-gemm", whole_check("fp8_gemm", {}, gemm_inputs, Status::fail)},
+    {"attention", whole_check("attention", causal, attention_inputs)},
+    {"failing-attention", whole_check("attention", causal, attention_inputs, Status::fail)},
+    {"unmasked-attention", whole_check("attention", {}, attention_inputs)},
     {"compare", comparison},
 };
 
