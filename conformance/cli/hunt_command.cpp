@@ -5,6 +5,7 @@
 #include "conformance/cli/pace.hpp"
 #include "conformance/hunt/hunt.hpp"
 #include "conformance/judge/explain.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/model/json.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/trial/jobs.hpp"
@@ -48,11 +49,13 @@ void print(const Options& options, const Candidate& candidate, const Quarry& qua
   if (options.json) {
     const Json found = {
         {"format", 1},
-        {"verdict", result.failed() ? "fail" : "pass"},
+        {"verdict", result.failed()                                   ? "fail"
+                    : result.status == Status::pass && !interrupted() ? "pass"
+                                                                      : "incomplete"},
         {"kernel", label_of(subject)},
         {"contract", subject.contract},
         {"execution", subject.execution},
-        {"kind", result.failed() ? Json(name_of(result.leading_finding().kind)) : Json()},
+        {"kind", is_flagged(result) ? Json(name_of(result.leading_finding().kind)) : Json()},
         {"max_ulp", result.statistics.max_ulp},
         {"bound_used", result.statistics.bound_used},
         {"tries", quarry.tries},

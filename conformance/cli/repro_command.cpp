@@ -2,6 +2,7 @@
 #include "conformance/cli/options.hpp"
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/explain.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/shrink/export.hpp"
@@ -41,6 +42,7 @@ void hand_over(const Options& options, const Case& problem, const Report& report
                const std::vector<Candidate>& candidates) {
   if (report.results.empty() || (options.shrink_to.empty() && options.export_to.empty())) return;
   auto chosen = std::ranges::find_if(report.results, &Result::failed);
+  if (chosen == report.results.end()) chosen = std::ranges::find_if(report.results, is_in_excess);
   if (chosen == report.results.end()) {
     fmt::print(stderr, "no kernel fails this case, so it is written as it is\n");
     chosen = report.results.begin();

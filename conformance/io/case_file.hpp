@@ -11,9 +11,14 @@ inline constexpr std::string_view case_extension = ".safetensors";
 struct CaseOverrides {
   std::string op;
   Params params;
+  // Hears of each metadata key that is ignored. May be empty.
+  std::function<void(const std::string&)> on_note;
 };
 
 Metadata metadata_of(const Case& problem);
+// A note for each key that is ignored. Throws InputError for one that looks meant to set a
+// parameter. It needs the operations, so trial/strangers.cpp defines it.
+std::vector<std::string> vet_metadata(const Metadata& metadata, std::string_view op);
 // Not yet checked against its operation.
 Case case_from(TensorFile file, const CaseOverrides& overrides = {});
 

@@ -139,6 +139,7 @@ void fields(auto& io, KernelInfo& kernel) {
   io.sparse("formats", kernel.formats);
   io.sparse("capturable", kernel.capturable);
   io.sparse("limits", kernel.limits);
+  io.sparse("source", kernel.source);
 }
 
 void fields(auto& io, BackendInfo& backend) {
@@ -155,6 +156,8 @@ void fields(auto& io, BackendInfo& backend) {
   io.sparse("notes", backend.notes);
   io.sparse("has_runtime", backend.has_runtime);
   io("kernels", backend.kernels);
+  io.sparse("broken", backend.broken);
+  io.sparse("libraries", backend.libraries);
 }
 
 void fields(auto& io, Element& element) {

@@ -22,6 +22,7 @@ struct KernelInfo {
   std::vector<DType> formats;  // empty if it offers all
   bool capturable = false;
   std::string limits;  // as declared: see Limits::parse()
+  std::string source;  // a hash of its source, where it has no module file
 };
 
 struct BackendInfo {
@@ -38,6 +39,8 @@ struct BackendInfo {
   std::string notes;
   bool has_runtime = false;
   std::vector<KernelInfo> kernels;
+  bool broken = false;  // the reason is an error, a crash or a hang, and no missing device
+  std::vector<std::string> libraries;  // that Python kernels use, such as "triton 3.5.0"
 };
 
 }  // namespace lastbit

@@ -5,6 +5,7 @@
 
 #include "conformance/generate/fit.hpp"
 #include "conformance/io/embedded.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
 
@@ -15,8 +16,14 @@ namespace {
 // new order of summation, and would bury the rest.
 bool is_clearly_above(double ulp, double other) { return ulp > other + 0.25 && ulp > 1.25 * other; }
 
+double wrong_in(const Statistics& statistics) {
+  Index wrong = 0;
+  for (const auto& [kind, count] : statistics.wrong) wrong += count;
+  return static_cast<double>(wrong);
+}
+
 bool shows_something(const Result* result) {
-  return result != nullptr && (result->status == Status::pass || result->failed());
+  return result != nullptr && (result->status == Status::pass || is_flagged(*result));
 }
 
 std::set<Configuration> configurations_in(const Report& report) {
@@ -68,6 +75,10 @@ class RetiredCases {
   std::set<std::string> still_run_;
 };
 
+bool is_regression(const Change& change) {
+  return change.trend == Trend::new_failure || change.trend == Trend::new_excess_error;
+}
+
 class Changes {
  public:
   explicit Changes(bool same_inputs) : same_inputs_(same_inputs) {}
@@ -85,22 +96,18 @@ class Changes {
         was_shown && old->subject.execution == "hardware" && now->subject.execution != "hardware";
     if (lost_hardware)
       add(Trend::lost_coverage, *old, "was on hardware, and is " + now->subject.execution);
-    const bool had_failed = was_shown && old->failed();
-    if (now->failed()) {
-      const Finding& finding = now->leading_finding();
-      const std::string what = fmt::format("{}: {}", name_of(finding.kind), finding.message);
-      if (now->status == Status::waived && (!was_shown || old->status != Status::waived))
-        add(Trend::newly_waived, *now, now->reason);
-      if (now->status == Status::fail &&
-          (!had_failed || !old->has(finding.kind) || old->status == Status::waived))
-        add(Trend::new_failure, *now, what);
+    const bool was_flagged = was_shown && is_flagged(*old);
+    if (is_flagged(*now)) {
+      compare_findings(was_flagged ? old : nullptr, *now);
+      // Neither a waiver nor an old failure may hide an error that grows.
+      if (was_shown && (was_flagged || now->status == Status::waived)) compare_accuracy(*old, *now);
     } else if (!was_shown) {
       add(Trend::new_coverage, *now, "passes");
-    } else if (had_failed) {
+    } else if (was_flagged) {
       if (!lost_hardware)
         add(Trend::fixed, *now, fmt::format("was {}", name_of(old->leading_finding().kind)));
-    } else if (same_inputs_) {
-      compare_accuracy(old->statistics, *now);
+    } else {
+      compare_accuracy(*old, *now);
     }
   }
 
@@ -108,15 +115,36 @@ class Changes {
     std::vector<Change> changes;
     changes.reserve(entries_.size());
     for (const auto& [key, entry] : entries_) changes.push_back(entry.first);
+    std::ranges::stable_partition(changes, is_regression);
     return changes;
   }
 
  private:
-  void compare_accuracy(const Statistics& old, const Result& result) {
-    const Statistics& now = result.statistics;
+  // `old` is null unless it was flagged too.
+  void compare_findings(const Result* old, const Result& now) {
+    const Finding& finding = now.leading_finding();
+    const bool is_known =
+        old != nullptr && (old->has(finding.kind) || (!finding.fails && old->has(Kind::accuracy)));
+    const bool was_waived = old != nullptr && old->status == Status::waived;
+    if (now.status == Status::waived) {
+      if (!is_known || !was_waived) add(Trend::newly_waived, now, now.reason);
+    } else if (!is_known || was_waived) {
+      add(finding.fails ? Trend::new_failure : Trend::new_excess_error, now,
+          fmt::format("{}: {}", name_of(finding.kind), finding.message));
+    }
+  }
+
+  void compare_accuracy(const Result& before, const Result& after) {
+    const Statistics& old = before.statistics;
+    const Statistics& now = after.statistics;
+    if (!same_inputs_ || old.elements == 0 || now.elements == 0) return;
     const bool worse = is_clearly_above(now.max_ulp, old.max_ulp);
-    if (worse || is_clearly_above(old.max_ulp, now.max_ulp))
-      add(worse ? Trend::less_accurate : Trend::more_accurate, result,
+    // A NaN has no error in ULP, so wrong elements are counted too.
+    if (!worse && is_clearly_above(wrong_in(now), wrong_in(old)))
+      add(Trend::less_accurate, after,
+          fmt::format("from {} to {} wrong elements", wrong_in(old), wrong_in(now)));
+    else if (worse || is_clearly_above(old.max_ulp, now.max_ulp))
+      add(worse ? Trend::less_accurate : Trend::more_accurate, after,
           fmt::format("from {:.3g} to {:.3g} ulp, and from {:.2g} to {:.2g} of the bound",
                       old.max_ulp, now.max_ulp, old.bound_used, now.bound_used),
           std::abs(std::log((1 + now.max_ulp) / (1 + old.max_ulp))));
@@ -150,22 +178,29 @@ Comparison compare(const Report& before, const Report& after) {
     if (old != now)
       notes.insert(fmt::format("{} is compared with {}", label_of(old), label_of(now)));
 
-  using Key = std::tuple<Configuration, std::string, std::string, std::string>;
+  // An earlier release let two kernels share a name. Their results are paired in order.
+  using Key = std::tuple<Configuration, std::string, std::string, std::string, int>;
   std::map<Key, std::pair<const Result*, const Result*>> pairs;
+  const auto enter = [&](const Configuration& configuration, const Result& result, auto side) {
+    Key key = {configuration, result.subject.op, result.subject.kernel, result.case_id, 0};
+    while (pairs[key].*side != nullptr) ++std::get<int>(key);
+    pairs[key].*side = &result;
+  };
+  using Pair = decltype(pairs)::mapped_type;
+  std::set<Subject> still_flagged;
   for (const Result& old : before.results)
-    if (is_in(after.run.shard, old))
-      pairs[{next.at(configuration_of(old.subject)), old.subject.op, old.subject.kernel,
-             old.case_id}]
-          .first = &old;
-  for (const Result& now : after.results)
-    pairs[{configuration_of(now.subject), now.subject.op, now.subject.kernel, now.case_id}].second =
-        &now;
+    enter(next.at(configuration_of(old.subject)), old, &Pair::first);
+  for (const Result& now : after.results) {
+    enter(configuration_of(now.subject), now, &Pair::second);
+    if (is_flagged(now)) still_flagged.insert(now.subject);
+  }
 
   Changes changes(same_inputs);
   const RetiredCases retired(before, after);
   Index retired_count = 0;
   for (const auto& [key, pair] : pairs) {
     const auto [old, now] = pair;
+    if (now == nullptr && !is_in(after.run.shard, *old)) continue;
     if (now == nullptr && retired.has(*old)) {
       ++retired_count;
       continue;
@@ -173,9 +208,10 @@ Comparison compare(const Report& before, const Report& after) {
     if (old != nullptr && now != nullptr && old->subject.contract != now->subject.contract)
       notes.insert(fmt::format("the contract of {} went from {} to {}", now->subject.op,
                                old->subject.contract, now->subject.contract));
-    // A shard has not been tested for bias.
-    const bool untested = after.run.shard.count > 1 && old != nullptr && old->has(Kind::bias) &&
-                          now != nullptr && now->status == Status::pass;
+    // Bias is filed under one passing case of the kernel, and a shard is not tested for it.
+    const bool untested = old != nullptr && old->has(Kind::bias) && now != nullptr &&
+                          now->status == Status::pass &&
+                          (after.run.shard.count > 1 || still_flagged.contains(now->subject));
     if (!untested) changes.compare(old, now);
   }
   if (retired_count > 0)
@@ -187,9 +223,9 @@ Status verdict_of(const Comparison& comparison) {
   const auto has = [&](Trend trend) {
     return std::ranges::count(comparison.changes, trend, &Change::trend) > 0;
   };
-  return has(Trend::new_failure)     ? Status::fail
-         : has(Trend::lost_coverage) ? Status::incomplete
-                                     : Status::pass;
+  return std::ranges::any_of(comparison.changes, is_regression) ? Status::fail
+         : has(Trend::lost_coverage)                            ? Status::incomplete
+                                                                : Status::pass;
 }
 
 }  // namespace lastbit

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/release/journal.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/coverage.hpp"
@@ -77,7 +78,8 @@ void gather_cases(StoredReport& stored, bool usable, const Path& folder) {
 // Of a case that ran twice, the worse result stays.
 void drop_repeats(std::vector<Result>& results) {
   const auto gravity = [](const Result& result) {
-    return result.failed()                       ? 3
+    return result.failed()                       ? 4
+           : is_in_excess(result)                ? 3
            : result.status == Status::incomplete ? 2
            : result.status == Status::pass       ? 1
                                                  : 0;
@@ -188,9 +190,8 @@ Report merge(std::vector<StoredReport> reports, const Path& folder) {
   }
   std::erase(merged.notes, shard_note);
   std::ranges::stable_sort(merged.results, {}, &Result::order);
+  std::ranges::for_each(merged.results, lift_waiver);
   drop_repeats(merged.results);
-  for (Result& result : merged.results)
-    if (result.failed()) result.status = Status::fail;
   if (std::ranges::count(merged.notes, all_shrunk_note) == 0)
     keep_one_reproducer_of_each_cause(merged);
   settle_coverage(merged);

@@ -1,5 +1,6 @@
 #include "conformance/release/policy.hpp"
 
+#include "conformance/model/excess.hpp"
 #include "conformance/release/merge.hpp"
 #include "conformance/release/scope.hpp"
 
@@ -60,14 +61,16 @@ void expand(std::vector<Requirement>& plan, const Requirement& requirement) {
 
 // Each failing finding needs a waiver, so that a waived inaccuracy hides no stray write.
 void waive(Result& result, std::vector<Waiver>& waivers) {
+  // No waiver stands in for a truth.
+  if (is_in_excess(result) && result.statistics.undecided > 0) return;
   std::vector<Waiver*> used;
   for (const Finding& finding : result.findings) {
     const std::size_t before = used.size();
     for (Waiver& waiver : waivers)
-      if (finding.fails && waiver.state != WaiverState::expired &&
+      if (bars_a_pass(finding) && waiver.state != WaiverState::expired &&
           passes_filter(waiver.kinds, finding.kind) && matches(waiver.scope, result))
         used.push_back(&waiver);
-    if (finding.fails && used.size() == before) return;
+    if (bars_a_pass(finding) && used.size() == before) return;
   }
   result.status = Status::waived;
   result.reason = fmt::format("{} (until {})", used[0]->reason, used[0]->expires);
@@ -119,7 +122,7 @@ std::string shortfall_on(const BackendInfo& backend, const Requirement& requirem
                        requirement.tier, absent[0]);
   std::vector<const Result*> judged;
   for (const Result& result : report.results)
-    if ((result.status == Status::pass || result.failed()) &&
+    if ((result.status == Status::pass || is_flagged(result)) &&
         configuration_of(result.subject) == configuration_of(backend) &&
         matches(requirement.scope, result))
       judged.push_back(&result);
@@ -179,9 +182,8 @@ void apply_waivers(Report& report, const std::string& day) {
     waiver.cases = 0;
   }
   for (Result& result : report.results) {
-    if (!result.failed()) continue;
-    result.status = Status::fail;
-    result.reason.clear();
+    if (!is_flagged(result)) continue;
+    lift_waiver(result);
     waive(result, report.waivers);
   }
   if (report.waivers.empty() || !faults_of_shards(report.parts).empty()) return;

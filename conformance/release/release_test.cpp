@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/release/compare.hpp"
 #include "conformance/release/merge.hpp"
 #include "conformance/release/policy.hpp"
@@ -240,6 +241,74 @@ TEST(Compare, NamesEachKindOfChange) {
          Status::pass);
   for (Result& result : other.results) result.subject.execution = "emulated";
   expect(sound(), other, "lost coverage", Status::incomplete);
+}
+
+TEST(Compare, ShowsGrowthUnderAWaiver) {
+  const auto off_by = [](double ulp, Kind kind, std::size_t place = 0) {
+    Report report = sound();
+    report.results[place].add({kind, "wrong"});
+    report.results[place].statistics.max_ulp = ulp;
+    report.results[place].status = Status::waived;
+    return report;
+  };
+  EXPECT_THAT(to_text(compare(off_by(1, Kind::accuracy), off_by(256, Kind::accuracy))),
+              testing::ContainsRegex("^less accurate.*from 1 to 256 ulp"));
+  EXPECT_THAT(to_text(compare(off_by(1, Kind::bias), off_by(256, Kind::accuracy, 1))),
+              testing::AllOf(HasSubstr("less accurate"), testing::Not(HasSubstr("fixed"))));
+  EXPECT_THAT(to_text(compare(off_by(1, Kind::accuracy), off_by(1, Kind::crash))),
+              testing::StartsWith("newly waived"));
+  EXPECT_THAT(to_text(off_by(1, Kind::accuracy)), HasSubstr("0 failed, 1 waived failure)"));
+}
+
+TEST(Compare, AStoredReportIsTheSameAsItself) {
+  const Report report = read_report(LASTBIT_SOURCE_DIR "/data/samples/v1");
+  EXPECT_EQ(to_text(compare(report, report)), "no change\n");
+}
+
+// The only case of its design, so that the design counts as tested through this one alone.
+Report with_excess() {
+  Report report = sound();
+  Result& result = report.results[0];
+  std::erase_if(report.results, [&](const Result& other) {
+    return other.design == result.design && &other != &result;
+  });
+  result.status = Status::incomplete;
+  result.reason = excess_reason;
+  result.statistics.over_expected = 40;
+  result.add({Kind::excess_error, "40 times as expected", Element{"y", {0}}, false});
+  return merged({report});
+}
+
+TEST(ExcessError, IsIncompleteAndShowsOnEveryPage) {
+  const Report report = with_excess();
+  EXPECT_THAT(outcome(report), testing::MatchesRegex("incomplete; [^;]*: 1 of [0-9]+ cases have "
+                                                     "errors far above[^;]*proved bound[^;]*"));
+  EXPECT_EQ(summarise(report).total.judged(), std::ssize(report.results));
+  EXPECT_THAT(report.coverage.at(0).untested, testing::IsEmpty());
+  EXPECT_EQ(report.results[0].statistics.over_expected, 40);
+  for (const std::string& page :
+       {to_text(report), to_html(report), to_junit(report), to_csv(report), to_json(report)}) {
+    EXPECT_THAT(page, HasSubstr("40 times as expected"));
+    EXPECT_THAT(page, testing::Not(HasSubstr("which the contract allows")));
+  }
+  EXPECT_THAT(to_markdown(report), HasSubstr("lastbit-repro-rankdata"));
+  EXPECT_THAT(to_junit(report), HasSubstr("<error message=\"excess_error"));
+}
+
+TEST(ExcessError, IsWaivedAndComparedAsAFailureIs) {
+  EXPECT_EQ(waived(with_excess(), "op = 'rankdata'\nkind = 'excess_error'"), "pass");
+  EXPECT_THAT(waived(with_excess(), "op = 'rankdata'\ndtype = 'f16'\nkind = 'accuracy'"),
+              testing::StartsWith("incomplete"));
+  Report report = with_excess();
+  report.results[0].status = Status::waived;
+  EXPECT_EQ(outcome(merged({report})), outcome(with_excess()));
+
+  const Comparison worse = compare(sound(), with_excess());
+  EXPECT_THAT(to_text(worse), testing::StartsWith("new excess error"));
+  EXPECT_EQ(verdict_of(worse), Status::fail);
+  EXPECT_EQ(to_text(compare(with_excess(), with_excess())), "no change\n");
+  EXPECT_THAT(to_text(compare(with_excess(), with_failure())), testing::StartsWith("new failure"));
+  EXPECT_THAT(to_text(compare(with_excess(), sound())), testing::StartsWith("fixed"));
 }
 
 }  // namespace

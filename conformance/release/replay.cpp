@@ -7,6 +7,7 @@
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/installation.hpp"
 #include "conformance/judge/bias.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/report/summary.hpp"
 
 namespace lastbit {
@@ -119,7 +120,7 @@ void point_replays(Report& report, const Path& folder) {
     const Part* part = part_of(report, result);
     if (part == nullptr || part->replay_arguments.empty()) continue;
     result.replay.clear();
-    if (result.failed() || worst.contains(&result))
+    if (is_flagged(result) || worst.contains(&result))
       result.replay = command_for(
           *part, result,
           result.case_file.empty() ? task_of(result) : (folder / result.case_file).string());

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "conformance/generate/fit.hpp"
+#include "conformance/model/excess.hpp"
 
 namespace lastbit {
 namespace {
@@ -46,7 +47,8 @@ std::vector<std::string> Coverage::not_run(const Scope& scope, const std::string
                                            const BackendInfo& backend) const {
   std::set<std::pair<std::string_view, std::string_view>> ran;
   for (const Result& result : report_.results)
-    if (result.status != Status::incomplete && result.subject.op != runtime_op &&
+    if ((result.status != Status::incomplete || is_in_excess(result)) &&
+        result.subject.op != runtime_op &&
         configuration_of(result.subject) == configuration_of(backend))
       ran.emplace(result.subject.kernel, unfitted_id(result.case_id));
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "conformance/generate/selection.hpp"
+#include "conformance/model/excess.hpp"
 
 namespace lastbit {
 namespace {
@@ -22,7 +23,7 @@ enum class State : std::uint8_t {
 };
 
 State state_of(const Result& result) {
-  if (result.status == Status::incomplete) return State::untested;
+  if (result.status == Status::incomplete && !is_in_excess(result)) return State::untested;
   if (result.status != Status::skip) return State::tested;
   return std::array{State::untested, State::lacks_feature, State::ruled_out,
                     State::format_declined}[static_cast<std::size_t>(result.exclusion)];
@@ -108,7 +109,9 @@ const DesignCoverage* coverage_of(const Report& report, const Subject& subject) 
 
 std::string coverage_gap(const DesignCoverage& coverage, const SummaryRow& row) {
   if (row.judged() > 0 && row.statistics.elements == 0 && !coverage.one_case)
-    return "no element was judged, since the kernel ran only on empty tensors";
+    return row.count(Status::waived) > 0
+               ? "no element was judged, since the kernel's failures left no outputs"
+               : "no element was judged, since the kernel ran only on empty tensors";
   if (!coverage.untested.empty()) {
     const std::string& design = coverage.untested.front();
     const auto example = std::ranges::find(row.results, design, &Result::design);

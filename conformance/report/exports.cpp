@@ -1,6 +1,7 @@
 // The Markdown summary and the CSV table.
 #include <fmt/format.h>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/coverage.hpp"
 
@@ -46,9 +47,11 @@ std::string to_markdown(const Report& report) {
   const Summary summary = summarise(report);
   const SummaryRow& total = summary.total;
   std::string text = fmt::format(
-      "## lastbit: {}\n\n{} cases judged: {} passed, {} failed, {} waived. {} skipped.\n",
+      "## lastbit: {}\n\n{} cases judged: {} passed, {} failed, {} waived{}. {} skipped.\n",
       name_of(summary.verdict), total.judged(), total.count(Status::pass),
-      total.count(Status::fail), total.count(Status::waived), total.count(Status::skip));
+      total.count(Status::fail), total.count(Status::waived),
+      total.in_excess > 0 ? fmt::format(", {} with excess_error", total.in_excess) : "",
+      total.count(Status::skip));
   text += section("Why", summary.reasons);
 
   std::map<std::string, Index> judged;
@@ -80,7 +83,7 @@ std::string to_markdown(const Report& report) {
 
   items.clear();
   for (const Cause& cause : causes_of(report))
-    if (const Result& result = *cause.example; result.status == Status::fail)
+    if (const Result& result = *cause.example; is_open(result))
       items.push_back(result.reproducer       ? result.reproducer->replay
                       : result.replay.empty() ? result.case_id
                                               : result.replay);
@@ -104,7 +107,7 @@ std::string to_csv(const Report& report) {
       "elements,max_ulp,bound_used,false_nans,missed_nans\r\n";
   for (const Result& result : report.results) {
     const Subject& subject = result.subject;
-    const Finding* finding = result.failed() ? &result.leading_finding() : nullptr;
+    const Finding* finding = is_flagged(result) ? &result.leading_finding() : nullptr;
     for (const std::string& cell :
          Cells{subject.backend, subject.architecture, subject.toolkit, subject.execution,
                subject.op, subject.kernel, subject.dtype, subject.contract, result.case_id,

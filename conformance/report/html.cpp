@@ -44,7 +44,8 @@ std::string cause_section(const Cause& cause, const Summary& summary) {
 std::string failures(const Report& report, const Summary& summary) {
   std::string markup;
   for (const Cause& cause : causes_of(report)) markup += cause_section(cause, summary);
-  return markup.empty() ? markup : element("h2", "Failures") + markup;
+  const char* title = summary.total.in_excess > 0 ? "Failures and excess errors" : "Failures";
+  return markup.empty() ? markup : element("h2", title) + markup;
 }
 
 // What a pass does not cover. Each kernel's own section names its designs.
@@ -155,11 +156,12 @@ std::string heading(const Report& report, const Summary& summary) {
   std::string markup =
       fmt::format(R"(<header class="{0}"><h1>lastbit verdict: {0}</h1>)", name_of(summary.verdict));
   markup += element(
-      "p",
-      fmt::format("{} cases judged: {} passed, {} failed, {} waived, {} uninformative. {} skipped.",
-                  judged.empty() ? "No" : judged, total.count(Status::pass),
-                  total.count(Status::fail), total.count(Status::waived),
-                  total.count(Status::uninformative), total.count(Status::skip)));
+      "p", fmt::format(
+               "{} cases judged: {} passed, {} failed, {} waived, {} uninformative{}. {} skipped.",
+               judged.empty() ? "No" : judged, total.count(Status::pass), total.count(Status::fail),
+               total.count(Status::waived), total.count(Status::uninformative),
+               total.in_excess > 0 ? fmt::format(", {} with excess_error", total.in_excess) : "",
+               total.count(Status::skip)));
   if (!executions.contains("hardware") && executions.contains("emulated"))
     markup += element("p", "Nothing here ran on hardware.");
   return markup + list(summary.reasons) + list(report.notes) + "</header>\n";

@@ -80,6 +80,7 @@ std::string figures(const Report& report, const SummaryRow& row) {
   add("elements", fmt::format("{} ({} excused)", counts.elements, counts.excused));
   add("worst error", figure(counts.max_ulp) + " ULP");
   add("bound used", figure(100 * counts.bound_used) + "%");
+  if (counts.over_expected > 0) add("error over expected", figure(counts.over_expected) + " times");
   add("false NaNs", std::to_string(counts.wrong[Kind::false_nan]));
   add("missed NaNs", std::to_string(counts.wrong[Kind::missed_nan]));
   const auto seen = std::ranges::count_if(
@@ -116,12 +117,16 @@ std::string kernels(const Report& report, const Summary& summary) {
     for (const auto& [remark, cases] : remarks_of(row))
       markup += element("p", fmt::format("{} ({} case{})", remark, cases, cases == 1 ? "" : "s"));
     if (!row.would_meet.empty())
-      markup += element(
-          "p", fmt::format("Its failing cases would meet: {}.", fmt::join(row.would_meet, ", ")));
+      markup += element("p", fmt::format("Its {} would meet: {}.",
+                                         row.verdict == Status::fail ? "failing cases"
+                                                                     : "cases with excess errors",
+                                         fmt::join(row.would_meet, ", ")));
     if (row.worst != nullptr && !row.worst->replay.empty())
       markup += element("p", "The case with the most ULP:") + element("pre", row.worst->replay);
     if (const Result* failure = row.to_replay(); failure != row.worst && !failure->replay.empty())
-      markup += element("p", "The smallest case that fails:") + element("pre", failure->replay);
+      markup += element("p", failure->failed() ? "The smallest case that fails:"
+                                               : "The smallest case with an excess error:") +
+                element("pre", failure->replay);
     markup += "</details>\n";
   }
   return markup.empty() ? markup : element("h2", "Kernels") + markup;

@@ -103,11 +103,11 @@ std::string matrix(const Report& report, const Summary& summary) {
     markup += "</tr>\n";
   }
   markup += "</table></div>\n<p class=\"legend\">";
-  for (const auto& [state, meaning] :
-       std::map<std::string_view, std::string_view>{{"compiled-only", "built, and never run"},
-                                                    {"incomplete", "could not be judged"},
-                                                    {"skip", "declined by the kernel"},
-                                                    {"waived", "fails, under a waiver"}})
+  for (const auto& [state, meaning] : std::map<std::string_view, std::string_view>{
+           {"compiled-only", "built, and never run"},
+           {"incomplete", "neither a pass nor a proved failure"},
+           {"skip", "declined by the kernel"},
+           {"waived", "fails, under a waiver"}})
     markup += fmt::format("<span>{} {}</span> ", badge(state), meaning);
   return markup + "</p>\n";
 }

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "conformance/io/json_fields.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/operation/operation.hpp"
 #include "conformance/report/summary.hpp"
 
@@ -20,6 +21,7 @@ void fields(auto& io, Statistics& counts) {
   io("max_ulp", counts.max_ulp);
   io("bound_used", counts.bound_used);
   io.sparse("histogram", counts.histogram);
+  io.sparse("over_expected", counts.over_expected);
 }
 
 void fields(auto& io, BiasSample& sample) {
@@ -133,6 +135,8 @@ void fields(auto& io, Waiver& waiver) {
   io("expires", waiver.expires);
   io("state", waiver.state);
   io("cases", waiver.cases);
+  io.sparse("max_bound_used", waiver.max_bound_used);
+  io.sparse("max_ulp", waiver.max_ulp);
 }
 
 void fields(auto& io, Requirement& requirement) {
@@ -236,7 +240,8 @@ Json counts_of(const SummaryRow& row) {
                  {"incomplete_cases", row.count(Status::incomplete)},
                  {"excused", row.statistics.excused},
                  {"uninformative", row.statistics.uninformative}});
-  if (row.count(Status::fail) > 0) counts["would_meet"] = row.would_meet;
+  if (row.in_excess > 0) counts["excess_error_cases"] = row.in_excess;
+  if (row.count(Status::fail) + row.in_excess > 0) counts["would_meet"] = row.would_meet;
   return counts;
 }
 
@@ -272,7 +277,9 @@ void check_consistency(const std::vector<Result>& results) {
     };
     const auto is_count = [](Index count) { return count >= 0 && count <= most; };
     const Statistics& counts = result.statistics;
-    require(result.failed() == std::ranges::any_of(result.findings, &Finding::fails),
+    const bool fails = std::ranges::any_of(result.findings, &Finding::fails);
+    require(is_flagged(result) == std::ranges::any_of(result.findings, bars_a_pass) &&
+                (result.status == Status::waived || result.failed() == fails),
             "has a status that its findings contradict");
     require(!result.worst || result.worst->ulp, "has a worst element without its error");
     require(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/coverage.hpp"
 
@@ -41,14 +42,16 @@ struct TestSuite {
 
 void add_result(TestSuite& suite, const Result& result) {
   if (result.status == Status::pass) return suite.add(result.case_id);
-  if (result.status != Status::fail)
+  if (!is_open(result))
     return suite.add(
         result.case_id, result.status == Status::incomplete ? "error" : "skipped",
         (result.status == Status::waived ? "failed, and waived: " : "") + result.reason);
   std::string detail;
   for (const Finding& finding : result.findings)
     detail += fmt::format("{}: {}\n", name_of(finding.kind), finding.message);
-  suite.add(result.case_id, "failure", detail.substr(0, detail.find('\n')),
+  const Finding& leading = result.leading_finding();
+  suite.add(result.case_id, result.failed() ? "failure" : "error",
+            fmt::format("{}: {}", name_of(leading.kind), leading.message),
             result.replay.empty() ? detail : detail + "rerun: " + result.replay);
 }
 

@@ -127,6 +127,9 @@ struct Waiver {
   std::string expires;  // YYYY-MM-DD, its last day in UTC
   WaiverState state = WaiverState::untested;
   Index cases = 0;  // that it waives
+  // A case whose error is above either of these is not waived.
+  std::optional<double> max_bound_used;
+  std::optional<double> max_ulp;
 };
 
 // One configuration of a release plan.
@@ -140,12 +143,13 @@ struct Requirement {
 
 enum class Trend : std::uint8_t {
   // clang-format off
-  new_failure, lost_coverage, less_accurate, newly_waived, fixed, more_accurate, new_coverage
+  new_failure, lost_coverage, less_accurate, newly_waived, fixed, more_accurate, new_coverage,
+  new_excess_error
   // clang-format on
 };
-inline constexpr std::array<std::string_view, 7> trend_names = {
+inline constexpr std::array<std::string_view, 8> trend_names = {
     "new_failure", "lost_coverage", "less_accurate", "newly_waived",
-    "fixed",       "more_accurate", "new_coverage"};
+    "fixed",       "more_accurate", "new_coverage",  "new_excess_error"};
 
 // The cases of one subject that changed in one way.
 struct Change {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "conformance/judge/error_map.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/report/coverage.hpp"
 
 namespace lastbit {
@@ -19,15 +20,31 @@ void add(SummaryRow& row, const Result& result) {
   row.results.push_back(&result);
   if (result.worst && (row.worst == nullptr || result.worst->ulp > row.worst->worst->ulp))
     row.worst = &result;
-  if (result.status != Status::fail) return;
-  if (row.count(Status::fail) == 1) row.would_meet = result.would_meet;
+  row.in_excess += is_in_excess(result) ? 1 : 0;
+  const Index failures = row.count(Status::fail);
+  if (!is_open(result) || (is_in_excess(result) && failures > 0)) return;
+  if ((failures > 0 ? failures : row.in_excess) == 1) row.would_meet = result.would_meet;
   std::erase_if(row.would_meet, [&](const std::string& name) {
     return std::ranges::find(result.would_meet, name) == result.would_meet.end();
   });
 }
 
-const Result& first_with(const SummaryRow& row, Status status) {
-  return **std::ranges::find(row.results, status, &Result::status);
+std::string reason_for(const SummaryRow& row, Status cause) {
+  const Index cases = row.count(cause) - (cause == Status::incomplete ? row.in_excess : 0);
+  const Result& example = **std::ranges::find_if(row.results, [&](const Result* result) {
+    return result->status == cause && !is_in_excess(*result);
+  });
+  if (cause == Status::skip) return example.reason;
+  return fmt::format("{} of {} cases are {}, such as {}: {}", cases, row.results.size(),
+                     name_of(cause), example.case_id, example.reason);
+}
+
+std::string reason_for_excess(const SummaryRow& row) {
+  const std::string reason = fmt::format("{} of {} cases have {} (excess_error)", row.in_excess,
+                                         row.judged(), excess_reason);
+  return row.count(Status::incomplete) == row.in_excess
+             ? reason
+             : reason + "; " + reason_for(row, Status::incomplete);
 }
 
 bool is_mostly_uninformative(const SummaryRow& row) {
@@ -41,13 +58,9 @@ bool is_mostly_uninformative(const SummaryRow& row) {
 
 void decide(SummaryRow& row) {
   const auto because = [&](Status verdict, Status cause) {
-    const Result& example = first_with(row, cause);
     row.verdict = verdict;
-    row.reason =
-        verdict == Status::skip
-            ? example.reason
-            : fmt::format("{} of {} cases are {}, such as {}: {}", row.count(cause),
-                          row.results.size(), name_of(cause), example.case_id, example.reason);
+    row.reason = cause == Status::incomplete && row.in_excess > 0 ? reason_for_excess(row)
+                                                                  : reason_for(row, cause);
   };
   if (row.count(Status::fail) > 0)
     row.verdict = Status::fail;
@@ -94,10 +107,13 @@ bool is_better_example(const Result& a, const Result& b) {
 }  // namespace
 
 const Result* SummaryRow::to_replay() const {
-  const Status wanted = count(Status::fail) > 0 ? Status::fail : Status::waived;
+  const Status wanted = count(Status::fail) > 0 ? Status::fail
+                        : in_excess > 0         ? Status::incomplete
+                                                : Status::waived;
   const Result* chosen = nullptr;
   for (const Result* result : results)
-    if (result->status == wanted && (chosen == nullptr || is_better_example(*result, *chosen)))
+    if (result->status == wanted && is_flagged(*result) &&
+        (chosen == nullptr || is_better_example(*result, *chosen)))
       chosen = result;
   return chosen != nullptr ? chosen : worst;
 }
@@ -105,7 +121,7 @@ const Result* SummaryRow::to_replay() const {
 std::vector<Cause> causes_of(const Report& report) {
   std::map<std::tuple<Status, Subject, Kind, std::string>, Cause> groups;
   for (const Result& result : report.results) {
-    if (!result.failed()) continue;
+    if (!is_flagged(result)) continue;
     const Finding& finding = result.leading_finding();
     Subject kernel = result.subject;
     kernel.dtype.clear();
@@ -237,7 +253,7 @@ std::map<std::string, Index> remarks_of(const SummaryRow& row) {
       ++remarks[fmt::format("{}: {}", name_of(result->status), result->reason)];
     for (const std::string& note : result->notes) ++remarks[note];
     for (const Finding& finding : result->findings)
-      if (!finding.fails)
+      if (!bars_a_pass(finding))
         ++remarks[fmt::format("{}, which the contract allows: {}", name_of(finding.kind),
                               finding.message)];
   }

@@ -16,17 +16,18 @@ struct SummaryRow {
   const Result* worst = nullptr;  // by ULP
   std::vector<const Result*> results;
   std::vector<std::string> would_meet;  // shipped contracts that accept every one of its failures
+  Index in_excess = 0;  // incomplete cases that were judged, and have an excess_error
 
   Index count(Status status) const { return cases.contains(status) ? cases.at(status) : 0; }
   Index judged() const {
     return count(Status::pass) + count(Status::fail) + count(Status::waived) +
-           count(Status::uninformative);
+           count(Status::uninformative) + in_excess;
   }
-  // The failure with the fewest inputs, or else the case with the most ULP. May be null.
+  // The failure or excess with the fewest inputs, or else the case with the most ULP. May be null.
   const Result* to_replay() const;
 };
 
-// Failures of one kernel on one configuration that look alike, in any format.
+// Failures or excess errors of one kernel on one configuration that look alike, in any format.
 struct Cause {
   Kind kind;
   std::vector<const Result*> results;
@@ -42,7 +43,7 @@ struct Summary {
 
 Summary summarise(const Report& report);
 
-// Those that are not waived come first.
+// Failures come first, then excess errors, then what is waived.
 std::vector<Cause> causes_of(const Report& report);
 
 // 0, 1 or 3.

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/coverage.hpp"
 
@@ -27,6 +28,7 @@ std::vector<SummaryRow> joined_rows(const std::vector<SummaryRow>& rows) {
     SummaryRow& last = joined.back();
     last.subject.dtype += " " + row.subject.dtype;
     last.statistics.add(row.statistics);
+    last.in_excess += row.in_excess;
     for (const auto& [status, count] : row.cases) last.cases[status] += count;
   }
   return joined;
@@ -34,7 +36,8 @@ std::vector<SummaryRow> joined_rows(const std::vector<SummaryRow>& rows) {
 
 std::string table_of(const Summary& summary) {
   std::vector<Cells> lines = {{"back end", "op", "kernel", "formats", "contract", "passed",
-                               "failed", "waived", "skipped", "max ulp", "bound used", "verdict"}};
+                               "failed", "excess", "waived", "skipped", "max ulp", "bound used",
+                               "verdict"}};
   const auto count = [](Index value) { return value == 0 ? "" : std::to_string(value); };
   for (const SummaryRow& row : joined_rows(summary.rows)) {
     const Subject& subject = row.subject;
@@ -44,7 +47,8 @@ std::string table_of(const Summary& summary) {
     lines.push_back({named_in_full ? label_of(configuration_of(subject)) : subject.backend,
                      subject.op, subject.kernel, subject.dtype, subject.contract,
                      std::to_string(row.count(Status::pass)), count(row.count(Status::fail)),
-                     count(row.count(Status::waived)), count(row.count(Status::skip)),
+                     count(row.in_excess), count(row.count(Status::waived)),
+                     count(row.count(Status::skip)),
                      measured ? fmt::format("{:.3g}", row.statistics.max_ulp) : "",
                      measured ? fmt::format("{:.2g}", row.statistics.bound_used) : "",
                      row.verdict == Status::fail ? "FAIL" : std::string(name_of(row.verdict))});
@@ -64,8 +68,10 @@ std::string example_of(const Cause& cause, const Summary& summary) {
   for (const Finding& finding : result.findings)
     if (std::exchange(previous, finding.kind) != finding.kind)
       text += fmt::format("  {}: {}\n", name_of(finding.kind), finding.message);
-  if (!row.would_meet.empty())
-    text += fmt::format("  its failing cases would meet: {}\n", fmt::join(row.would_meet, ", "));
+  if (!row.would_meet.empty() && row.verdict == result.status)
+    text +=
+        fmt::format("  {} would meet: {}\n", result.failed() ? "its failing cases" : "these cases",
+                    fmt::join(row.would_meet, ", "));
   if (!result.replay.empty()) text += fmt::format("  rerun: {}\n", result.replay);
   if (result.reproducer)
     text += fmt::format("  shrunk to {}\n  rerun that: {}\n", result.reproducer->inputs,
@@ -118,6 +124,15 @@ std::string coverage_in(const Report& report, const Summary& summary) {
   return "\n" + text;
 }
 
+// "0 failed, 3 waived failures". A pass must not read as if nothing had gone wrong.
+std::string troubles_in(const SummaryRow& total) {
+  std::string text = fmt::format("{} failed", total.count(Status::fail));
+  if (total.in_excess > 0) text += fmt::format(", {} with excess_error", total.in_excess);
+  if (const Index waived = total.count(Status::waived); waived > 0)
+    text += fmt::format(", {} waived failure{}", waived, waived == 1 ? "" : "s");
+  return text;
+}
+
 // The rest of the verdict's line. Kernels whose limits differ each get a line below it.
 std::string limits_in(const Report& report, const Summary& summary) {
   std::vector<std::pair<std::string, std::string>> lines;  // the kernel, and its limits
@@ -156,8 +171,7 @@ std::string to_text(const Report& report) {
   std::string text = table_of(summary);
   std::size_t shown = 0;
   for (const Cause& cause : causes_of(report))
-    if (cause.example->status == Status::fail && shown++ < failures_shown)
-      text += example_of(cause, summary);
+    if (is_open(*cause.example) && shown++ < failures_shown) text += example_of(cause, summary);
   text += remarks_on(report, summary) + coverage_in(report, summary);
   if (report.baseline) text += "\nsince the baseline:\n" + to_text(*report.baseline);
 
@@ -167,9 +181,9 @@ std::string to_text(const Report& report) {
   counts.reserve(executions.size());
   for (const auto& [execution, cases] : executions)
     counts.push_back(fmt::format("{} {}", cases, execution));
-  text += fmt::format("\nverdict: {} ({} cases, {} failed){}", name_of(summary.verdict),
+  text += fmt::format("\nverdict: {} ({} cases, {}){}", name_of(summary.verdict),
                       counts.empty() ? "0" : fmt::format("{}", fmt::join(counts, " and ")),
-                      summary.total.count(Status::fail), limits_in(report, summary));
+                      troubles_in(summary.total), limits_in(report, summary));
   for (const std::string& reason : summary.reasons) text += fmt::format("  {}\n", reason);
   return text;
 }

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/run/refit.hpp"
 #include "conformance/run/storage.hpp"
@@ -135,7 +136,7 @@ class Performer::Round {
                                       : trial.judge(form.attempts);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const auto& [candidate, execution] = form.attempts[i];
-      if (results[i].status == Status::fail) save(trial.problem(), execution, results[i]);
+      if (is_flagged(results[i])) save(trial.problem(), execution, results[i]);
       // Only outputs that were judged have a layout.
       if (plan_.on_outputs && !results[i].layout.empty()) {
         const std::scoped_lock lock(performer_.reporting_);

@@ -59,6 +59,12 @@ Watch watch_of(const Case& problem, const Truth& truth, const Contract& contract
   return {element.output, element.flat, edge(-INFINITY), edge(INFINITY)};
 }
 
+// The bound accepts an excess error, so the programs ask for half of it at most.
+Watch watch_of_excess(const Element& element) {
+  const double room = std::abs(element.got - element.expected) / 2;
+  return {element.output, element.flat, element.expected - room, element.expected + room};
+}
+
 std::string c_number(double value) {
   if (std::isfinite(value)) return fmt::format("{:a}", value);
   return std::isnan(value) ? "NAN" : value < 0 ? "-INFINITY" : "INFINITY";
@@ -163,7 +169,9 @@ void export_case(const Path& folder, const Case& problem, const Result& result,
   for (const Finding& finding : result.findings)
     if (watch.flat < 0 && finding.element && finding.kind != Kind::nondeterministic &&
         finding.kind != Kind::out_of_bounds)
-      watch = watch_of(problem, truth, contract, expected, *finding.element);
+      watch = finding.kind == Kind::excess_error
+                  ? watch_of_excess(*finding.element)
+                  : watch_of(problem, truth, contract, expected, *finding.element);
 
   Names output_names;
   for (const ResultSpec& spec : operation_named(problem.op).signature->outputs)

@@ -29,6 +29,9 @@ struct Execution {
   std::vector<double> milliseconds;    // of each timed run
   bool unavailable = false;  // a skip that comes from the device, and says nothing of the case
   bool changed_earlier_outputs = false;  // which only a second call can show again
+  // What the kernel was seen to run on, where its back end could not say beforehand.
+  std::string device;
+  bool interpreted = false;
 
   bool declined() const { return status == Status::skip && !unavailable; }
 };
@@ -42,6 +45,8 @@ class Session {
   virtual Execution check_runtime(std::string_view) {
     return {Status::skip, "it has no device runtime"};
   }
+  // Closes the back end, and gives what went wrong in that. A later launch opens it again.
+  virtual std::vector<Finding> close(std::optional<double> /*timeout_seconds*/) { return {}; }
 };
 
 struct Backend {

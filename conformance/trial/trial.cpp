@@ -3,6 +3,7 @@
 #include "conformance/generate/random.hpp"
 #include "conformance/judge/panel.hpp"
 #include "conformance/judge/tally.hpp"
+#include "conformance/model/excess.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {
@@ -191,7 +192,7 @@ std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
     Result& result = results[submitters[i]] = std::move(judged[i]);
     result.subject = candidate.subject(first_format(problem_));
     result.layout = layout_names[static_cast<std::size_t>(execution.layout)];
-    if (problem_.second_call && result.failed())
+    if (problem_.second_call && is_flagged(result))
       result.notes.emplace_back(
           "the kernel had just been called with other data of the same shapes");
   }

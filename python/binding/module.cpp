@@ -11,6 +11,7 @@
 #include "conformance/io/embedded.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/judge/pieces.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/model/layout.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
@@ -191,13 +192,10 @@ Case generated(const Selection& selection, const std::string& id, std::uint64_t 
 std::string explain_failures(const Qualification& plan, const Report& report) {
   std::string text;
   int left = failures_explained;
-  for (const SummaryRow& row : summarise(report).rows) {
-    if (row.verdict != Status::fail) continue;
-    const auto failure = std::ranges::find_if(row.results, [](const Result* result) {
-      return result->status == Status::fail && !result->design.empty();
-    });
-    if (failure == row.results.end() || left-- <= 0) continue;
-    const Result& result = **failure;
+  // In the summary's order, so that both lead with the same case.
+  for (const Cause& cause : causes_of(report)) {
+    const Result& result = *cause.example;
+    if (!is_open(result) || result.design.empty() || left-- <= 0) continue;
     text +=
         fmt::format("{}case {}\n{}", text.empty() ? "" : "\n", result.case_id,
                     explain(generated(plan.selection, result.case_id, plan.trial.seed), result));
@@ -226,7 +224,7 @@ Outcome qualify_backend(nb::handle binding, nb::handle chosen, const std::string
   // No command line can name a lambda, or a contract that is given as text.
   if (plan.backends.front().replay_arguments.empty() || !contract_has_name)
     for (Result& result : report.results)
-      if (result.status == Status::fail && !result.design.empty())
+      if (is_open(result) && !result.design.empty())
         result.replay =
             fmt::format("the same call of lastbit.qualify, with case=\"{}\"", result.case_id);
   if (!folder.empty()) write_report(plan.folder, report);

@@ -18,7 +18,7 @@ class Finding:
     got: float | None
     expected: float | None
     fails: bool
-    """False where the contract only asks for it to be reported."""
+    """False where the contract only asks for it to be reported, and for an `excess_error`."""
 
     def __getitem__(self, key: str) -> Any:
         """So that code written for the findings of report.json reads these too."""
