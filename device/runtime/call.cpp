@@ -55,6 +55,16 @@ void require_wide_float(const lastbit_call& call, const char* name) {
     decline(std::string(name) + " must be f64, f32, f16 or bf16");
 }
 
+bool lies_in_chunks(const lastbit_call& call, const char* name) {
+  const lastbit_tensor& rows = tensor(call, name);
+  const int per_chunk = 8 * chunk_bytes / rows.dtype.bits;
+  const int last = rows.ndim - 1;
+  for (int axis = 0; axis < last; ++axis)
+    if (rows.shape[axis] > 1 && rows.strides[axis] % per_chunk != 0) return false;
+  return rows.strides[last] == 1 && rows.shape[last] % per_chunk == 0 &&
+         reinterpret_cast<std::uintptr_t>(rows.data) % chunk_bytes == 0;
+}
+
 void require_fp8(const lastbit_call& call, const char* name) {
   const Format format = format_of(tensor(call, name));
   if (format < Format::e4m3 || format > Format::e5m2fnuz)

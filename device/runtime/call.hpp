@@ -39,6 +39,9 @@ View<rank> view(const lastbit_call& call, const char* name) {
   return result;
 }
 
+// Whether each row of the named tensor is a whole number of aligned chunks, with no gaps.
+bool lies_in_chunks(const lastbit_call& call, const char* name);
+
 template <int tensors>
 Walk<tensors> scalar_walk() {
   return {.count = 1, .rank = 0, .shape = {}, .strides = {}};

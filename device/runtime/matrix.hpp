@@ -1,9 +1,10 @@
 // A warp's product of two 16-row tiles on the matrix unit: mma.sync on NVIDIA, MFMA on AMD.
-// Both operands lie in shared memory with K along their rows, packed into 32-bit words from the
-// low end. docs/kernels.md cites the vendors' layouts. The host build defines LASTBIT_WARP_SIZE.
+// Operands come from panels in shared memory. docs/kernels.md cites the vendors' layouts. The host
+// build defines LASTBIT_WARP_SIZE.
 #pragma once
 
-#include "device/runtime/dialect.hpp"
+#include "device/runtime/numbers.hpp"
+#include "device/runtime/panel.hpp"
 
 #ifndef LASTBIT_ON_GPU
 #include "device/runtime/emulator/matrix_instructions.hpp"
@@ -29,21 +30,42 @@ namespace lastbit::device {
 
 constexpr int matrix_warp = LASTBIT_WARP_SIZE;
 constexpr int matrix_side = 16;
-constexpr int matrix_words = 8;  // of K in one product: 32 FP8 or 16 16-bit elements
+constexpr int matrix_chunks = 2;  // of K in one product: 32 FP8 or 16 16-bit elements
 
-// A lane's part of a 16 x 16 tile of sums.
+// Whether to leave out a product that is all padding. That saves the emulator most of a small
+// problem's time, but on NVIDIA's chips the branches cost more than the products.
+LASTBIT_DEVICE bool skips([[maybe_unused]] bool is_padding) {
+#ifdef __CUDA_ARCH__
+  return false;
+#else
+  return is_padding;
+#endif
+}
+
+// A lane's part of a 16 x 16 tile of sums. It has elements of `rows` rows, and four lanes,
+// `lane_step` apart, share each row.
 struct MatrixSums {
   static constexpr int size = matrix_side * matrix_side / matrix_warp;
+  static constexpr int rows = size / 4;
+  static constexpr int lane_step = matrix_warp == 64 ? 16 : 1;
   float values[size];
 
-  static LASTBIT_DEVICE int row(int i) {
-    const int lane = lane_index();
-    return matrix_warp == 64 ? lane / 16 * 4 + i : lane / 4 + (i & 2) * 4;
+  // Which of the lane's rows element i is in.
+  static LASTBIT_DEVICE int slot(int i) { return i / 2 % rows; }
+  static LASTBIT_DEVICE int row_in_slot(int slot) {
+    return matrix_warp == 64 ? lane_index() % 16 : lane_index() / 4 + 8 * slot;
   }
+  static LASTBIT_DEVICE int row(int i) { return row_in_slot(slot(i)); }
   static LASTBIT_DEVICE int column(int i) {
     const int lane = lane_index();
-    return matrix_warp == 64 ? lane % 16 : (i & 4) * 2 + lane % 4 * 2 + (i & 1);
+    return matrix_warp == 64 ? lane / 16 * 4 + i : (i & 4) * 2 + lane % 4 * 2 + (i & 1);
   }
+};
+
+// A lane's part of sixteen rows of an operand, with K along them.
+struct Fragment {
+  static constexpr int size = MatrixSums::size / 2;
+  uint32_t words[size];
 };
 
 // The body of a kernel on a chip that lacks its instruction. The host declines to launch it.
@@ -103,6 +125,10 @@ LASTBIT_DEVICE void matrix_instruction(float* d, const uint32_t* a, const uint32
                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+#define LASTBIT_LOAD_MATRIX(option)                                                      \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])          \
+               : "r"(address) : "memory")
 // clang-format on
 
 template <bool fp8>
@@ -127,60 +153,86 @@ LASTBIT_DEVICE void matrix_instruction(float* d, const uint32_t* a, const uint32
 
 #endif
 
-// Sixteen rows of an operand, from the first word that one product uses.
-struct MatrixOperand {
-  const uint32_t* words;
-  int row_stride;
-  Format format;
-
-  LASTBIT_DEVICE uint32_t at(int row, int word) const { return words[row * row_stride + word]; }
-};
-
 // sums[i][j] += a[i] . b[j]. Every lane of the warp must call it.
 template <bool fp8>
-LASTBIT_DEVICE void multiply_tiles(MatrixSums& sums, MatrixOperand a, MatrixOperand b) {
-  const int lane = lane_index();
+LASTBIT_DEVICE void multiply_tiles(MatrixSums& sums, const Fragment& a, const Fragment& b,
+                                   Format a_format, Format b_format) {
   if constexpr (matrix_warp == 64) {
-    const int row = lane % 16;
-    const int word = lane / 16 * 2;
-    const uint32_t a_part[] = {a.at(row, word), a.at(row, word + 1)};
-    const uint32_t b_part[] = {b.at(row, word), b.at(row, word + 1)};
-    matrix_instruction<fp8>(sums.values, a_part, b_part, a.format, b.format);
+    // Exchanging the operands transposes the sums, which then lie in the lanes as `a` does.
+    // NOLINTNEXTLINE(readability-suspicious-call-argument)
+    matrix_instruction<fp8>(sums.values, b.words, a.words, b_format, a_format);
   } else {
-    const int row = lane / 4;
-    const int word = lane % 4;
-    const uint32_t a_part[] = {a.at(row, word), a.at(row + 8, word), a.at(row, word + 4),
-                               a.at(row + 8, word + 4)};
     LASTBIT_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const uint32_t b_part[] = {b.at(8 * half + row, word), b.at(8 * half + row, word + 4)};
-      matrix_instruction<fp8>(sums.values + 4 * half, a_part, b_part, a.format, b.format);
+    for (int half = 0; half < MatrixSums::rows; ++half)
+      matrix_instruction<fp8>(sums.values + 4 * half, a.words, b.words + 2 * half, a_format,
+                              b_format);
+  }
+}
+
+// Which operand a fragment is, and for 16-bit elements whether K runs down the panel's columns.
+enum class Role : uint8_t { a, b, b_transposed };
+
+// From sixteen rows and two chunks of a panel. Every lane of the warp must call it.
+template <Role role, int height, int width>
+LASTBIT_DEVICE Fragment load_fragment(Panel<height, width>& panel, int first_row, int first_chunk) {
+  const int lane = lane_index();
+  // NVIDIA's four words each come from a square of eight rows and one chunk.
+  const auto square_row = [](int word) { return 8 * (role == Role::b ? word / 2 : word % 2); };
+  const auto square_chunk = [](int word) { return role == Role::b ? word % 2 : word / 2; };
+  const auto chunk_at = [&](int row, int chunk) -> const Chunk& {
+    return panel.chunks[first_row + row][panel.place(row, first_chunk + chunk)];
+  };
+  Fragment fragment;
+  uint32_t* words = fragment.words;
+#ifdef __CUDA_ARCH__
+  const uint32_t address =
+      shared_address(&chunk_at(square_row(lane / 8) + lane % 8, square_chunk(lane / 8)));
+  if constexpr (role == Role::b_transposed) {
+    LASTBIT_LOAD_MATRIX(".trans");
+  } else {
+    LASTBIT_LOAD_MATRIX("");
+  }
+#else
+  LASTBIT_UNROLL
+  for (int i = 0; i < Fragment::size; ++i) {
+    if constexpr (role == Role::b_transposed) {
+      const int row = matrix_warp == 64 ? lane / 16 * 4 + 2 * i : square_row(i) + lane % 4 * 2;
+      const int column = matrix_warp == 64 ? lane % 16 : 8 * square_chunk(i) + lane / 4;
+      const auto element = [&](int in_row) {
+        return chunk_at(in_row, column / 8).words[column % 8 / 2] >> column % 2 * 16 & 0xffffU;
+      };
+      words[i] = element(row) | element(row + 1) << 16;
+    } else if constexpr (matrix_warp == 64) {
+      words[i] = chunk_at(lane % 16, lane / 32).words[lane / 16 % 2 * 2 + i];
+    } else {
+      words[i] = chunk_at(square_row(i) + lane / 4, square_chunk(i)).words[lane % 4];
     }
   }
+#endif
+  return fragment;
 }
 
-#endif
-
-// Packs up to 4 / sizeof(Element) elements into a word, with zeros after the first `count`.
-template <class Element>
-LASTBIT_DEVICE uint32_t load_word(const Buffer& from, int64_t offset, int64_t stride,
-                                  int64_t count) {
-  constexpr int per_word = sizeof(uint32_t) / sizeof(Element);
-  uint32_t word = 0;
-  if (count <= 0) return word;
-  const Element* first = static_cast<const Element*>(from.data) + offset;
-  if (count >= per_word && stride == 1 && reinterpret_cast<uint64_t>(first) % sizeof word == 0) {
-#ifdef LASTBIT_ON_GPU
-    return *reinterpret_cast<const uint32_t*>(first);
+// Rounds sums to f16 or bf16, nearest with ties to even, as the `a` of another product.
+LASTBIT_DEVICE Fragment as_fragment(const MatrixSums& sums, Format format) {
+  Fragment fragment;
+  LASTBIT_UNROLL
+  for (int i = 0; i < MatrixSums::size; i += 2) {
+    const float low = sums.values[i];
+    const float high = sums.values[i + 1];
+    uint32_t& word = fragment.words[i / 2];
+#ifdef __CUDA_ARCH__
+    if (format == Format::f16) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    }
 #else
-    __builtin_memcpy(&word, first, sizeof word);
-    return word;
+    word = encode_16(low, format) | uint32_t{encode_16(high, format)} << 16;
 #endif
   }
-  LASTBIT_UNROLL
-  for (int i = 0; i < per_word; ++i)
-    if (i < count) word |= static_cast<uint32_t>(first[i * stride]) << (i * 32 / per_word);
-  return word;
+  return fragment;
 }
+
+#endif
 
 }  // namespace lastbit::device

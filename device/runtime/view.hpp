@@ -49,6 +49,8 @@ LASTBIT_ANYWHERE T larger(T a, T b) {
 
 LASTBIT_ANYWHERE int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
+constexpr int chunk_bytes = 16;  // the widest load
+
 struct Buffer {
   void* data;  // null for an absent tensor
   Format format;

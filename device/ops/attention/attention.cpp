@@ -71,8 +71,11 @@ void check_matrix(const lastbit_call* call) {
 
 void run_matrix(const lastbit_call* call) {
   check_matrix(call);
-  const Prefill job{attention_of(*call)};
-  launch(attend_on_matrix_unit, *call, job.blocks(), job);
+  const MatrixAttention job{attention_of(*call), lies_in_chunks(*call, "q"),
+                            lies_in_chunks(*call, "k"), lies_in_chunks(*call, "v")};
+  const int warp_size = present_variant(*call).unit == MatrixUnit::mi300 ? 64 : 32;
+  launch(job.q.format == Format::f16 ? attend_f16_on_matrix_unit : attend_bf16_on_matrix_unit,
+         *call, job.blocks(warp_size), job);
 }
 
 // The split depends on Sk alone, so a row's bits do not change with the size of its batch.

@@ -28,6 +28,9 @@ struct Attention {
   void* partials;
 
   LASTBIT_ANYWHERE int64_t group_rows() const { return queries * group; }
+  int64_t blocks_of(int rows) const {
+    return batch * kv_heads * ceil_div(group_rows(), rows) * splits;
+  }
 };
 
 // A block takes `rows` rows, each shared by `lanes` neighbouring threads.
@@ -37,14 +40,29 @@ struct AttentionTiles : Attention {
   static constexpr int lanes = row_lanes;
   static constexpr int threads = rows * lanes;
 
-  int64_t blocks() const { return batch * kv_heads * ceil_div(group_rows(), rows) * splits; }
+  int64_t blocks() const { return blocks_of(rows); }
 };
 using Prefill = AttentionTiles<32, 4>;
 using Decode = AttentionTiles<8, 8>;
 
+// A warp takes 16 rows, and a block up to `columns` columns of y. So the two halves of a larger
+// head each work out the same weights, and neither runs out of registers.
+struct MatrixAttention : Attention {
+  static constexpr int threads = 128;
+  static constexpr int columns = 128;
+  static constexpr int warp_rows = 16;
+  bool q_in_chunks, k_in_chunks, v_in_chunks;
+
+  LASTBIT_ANYWHERE int halves() const { return depth > columns ? 2 : 1; }
+  int64_t blocks(int warp_size) const {
+    return blocks_of(threads / warp_size * warp_rows) * halves();
+  }
+};
+
 LASTBIT_DECLARE_KERNEL(attend_in_f32, Prefill);
 LASTBIT_DECLARE_KERNEL(attend_in_f64, Prefill);
-LASTBIT_DECLARE_KERNEL(attend_on_matrix_unit, Prefill);
+LASTBIT_DECLARE_KERNEL(attend_f16_on_matrix_unit, MatrixAttention);
+LASTBIT_DECLARE_KERNEL(attend_bf16_on_matrix_unit, MatrixAttention);
 LASTBIT_DECLARE_KERNEL(attend_split_in_f32, Decode);
 LASTBIT_DECLARE_KERNEL(attend_split_in_f64, Decode);
 LASTBIT_DECLARE_KERNEL(combine_splits_in_f32, Decode);

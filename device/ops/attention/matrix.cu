@@ -1,201 +1,352 @@
-// Attention prefill for f16 and bf16, with Q K^T and P V on the matrix unit. Scores pass through
-// shared memory, so the masks and the softmax are those of the portable kernel, in f32. Weights
-// are rounded to the input's format for P V, and summed unrounded for the divisor and lse.
-#include "device/ops/attention/softmax.hpp"
+// Attention for f16 and bf16, with Q K^T and P V on the matrix unit. The queries, the softmax and
+// the sums stay in registers, and the softmax is in f32. Weights are rounded to the input's format
+// for P V, and summed unrounded for the divisor and lse.
+#include "device/ops/attention/nonfinite.hpp"
 #include "device/runtime/matrix.hpp"
 
 namespace lastbit::device {
 
 #ifdef LASTBIT_HAS_16_BIT_MATRIX
 
-// Rows of two elements a word, padded so that a fragment's loads hit different banks.
-constexpr int depth_stride = Attention::max_depth / 2 + 4;
-constexpr int key_words = Attention::tile_keys / 2;
-constexpr int key_stride = key_words + 4;
+constexpr int block_threads = MatrixAttention::threads;
+constexpr int block_rows = block_threads / matrix_warp * MatrixAttention::warp_rows;
+static_assert(MatrixAttention::warp_rows == matrix_side);
+constexpr int key_parts = Attention::tile_keys / matrix_side;
+
+// A head is cut into slabs of 64 columns, and those past its end are left out.
+constexpr int slab_columns = 64;
+constexpr int slab_parts = slab_columns / matrix_side;
+constexpr int key_slabs = Attention::max_depth / slab_columns;
+constexpr int value_slabs = MatrixAttention::columns / slab_columns;
+template <int height>
+using Slab = Panel<height, slab_parts * matrix_chunks>;
 
 struct MatrixAttendShared {
-  uint32_t q[Prefill::rows * depth_stride];
-  uint32_t kv[Attention::max_depth * key_stride];  // k as [key][column], then v as [column][key]
-  uint32_t rounded_weights[Prefill::rows * key_stride];
-  float weights[Prefill::rows][Attention::tile_keys + 1];
-  float rescale[Prefill::rows];
+  struct Row {
+    QueryRow query;
+    KeyRange keys;
+    float top, sum;
+  };
+  struct Tile {
+    Slab<Attention::tile_keys> k[key_slabs];
+    Slab<Attention::tile_keys> v[2][value_slabs];  // the next arrives while this one is in use
+    float scores[key_parts * MatrixSums::size][block_threads];
+  };
+  union {
+    Slab<block_rows> q[key_slabs];
+    Tile tile;
+    float weighted[block_rows][MatrixAttention::columns + 1];
+  };
+  Row rows[block_rows];
   bool v_has_nonfinite;
 };
-static_assert(Attention::max_depth * key_stride >= Attention::tile_keys * depth_stride);
 
-// A warp's part of a 32 x 32 product: half of the rows, and on NVIDIA half of the columns too.
-struct WarpSums {
-  static constexpr int parts = 4 / (Prefill::threads / matrix_warp);
-  MatrixSums part[parts];
+// One thread's view of a block's work.
+template <Format format>
+class MatrixAttender {
+ public:
+  LASTBIT_DEVICE MatrixAttender(const MatrixAttention& job, MatrixAttendShared& shared,
+                                int64_t block)
+      : job_(job),
+        shared_(shared),
+        block_(attention_block(job, block / job.halves(), block_rows, thread_index() % block_rows)),
+        first_column_(static_cast<int>(block % job.halves()) * MatrixAttention::columns),
+        columns_(smaller(job.depth - first_column_, +MatrixAttention::columns)),
+        rows_(static_cast<int>(smaller<int64_t>(job.group_rows() - block_.first_row, block_rows))),
+        warp_row_(thread_index() / matrix_warp * matrix_side) {}
 
-  static LASTBIT_DEVICE int first_row() { return thread_index() / matrix_warp % 2 * matrix_side; }
-  static LASTBIT_DEVICE int first_column(int p) {
-    return (thread_index() / matrix_warp / 2 + p) * matrix_side;
+  LASTBIT_DEVICE void run() {
+    constexpr int side = Attention::tile_keys;
+    load_queries();
+    const KeyRange warp_keys = keys_of_warp();
+    const int64_t first_tile = block_.first_tile();
+    int stage = 0;
+    // The first round only starts the copies.
+    LASTBIT_KEEP_LOOP
+    for (int64_t key0 = first_tile - side; key0 < block_.keys.end; key0 += side, stage ^= 1) {
+      const bool is_seen =
+          key0 >= first_tile && key0 < warp_keys.end && key0 + side > warp_keys.begin;
+      MatrixSums scores[key_parts] = {};
+      if (key0 >= first_tile) {
+        wait_for_copies<0>();
+        clear_values(stage);
+        barrier();
+        if (is_seen) multiply_keys(key0, scores);
+      }
+      barrier();
+      if (key0 + side < block_.keys.end) start_tile(key0 + side, stage ^ 1);
+      if (!is_seen) continue;
+      score(key0, scores);
+      weigh(scores);
+      multiply_values(key0, stage, scores);
+    }
+    finish();
   }
 
-  // Calls visit(row, column, value) for each of this lane's elements.
-  template <class Visit>
-  LASTBIT_DEVICE void for_each(Visit visit) {
+ private:
+  // Fills the slabs that hold the columns from `first` up to `end`.
+  template <int height, class OffsetOf>
+  static LASTBIT_DEVICE void fill_slabs(Slab<height>* slabs, const View<4>& from, bool in_chunks,
+                                        int first, int end, OffsetOf offset_of) {
+    const auto* data = static_cast<const uint16_t*>(from.data);
+    LASTBIT_KEEP_LOOP
+    for (int column = first; column < end; column += slab_columns)
+      fill_panel<block_threads>(
+          *slabs++, PanelSource<uint16_t>{data, from.strides[3], column, end, in_chunks},
+          offset_of);
+  }
+
+  LASTBIT_DEVICE void load_queries() {
+    if (thread_index() < block_rows) shared_.rows[thread_index()] = {block_.row, block_.row_keys};
+    if (thread_index() == 0) shared_.v_has_nonfinite = false;
+    barrier();
+    fill_slabs(shared_.q, job_.q, job_.q_in_chunks, 0, job_.depth, [&](int r) {
+      const QueryRow& row = shared_.rows[r].query;
+      return row.exists ? job_.q.at(row.batch, row.head, row.query, 0) : absent_row;
+    });
+    group_copies();
+    wait_for_copies<0>();
+    barrier();
     LASTBIT_UNROLL
-    for (int p = 0; p < parts; ++p) {
+    for (int part = 0; part < key_slabs * slab_parts; ++part)
+      if (part / slab_parts * slab_columns < job_.depth)
+        queries_[part] = load_fragment<Role::a>(shared_.q[part / slab_parts], warp_row_,
+                                                part % slab_parts * matrix_chunks);
+    LASTBIT_UNROLL
+    for (F32& top : tops_) top = -infinity<float>();
+  }
+
+  // Later rows see later keys.
+  LASTBIT_DEVICE KeyRange keys_of_warp() const {
+    if (warp_row_ >= rows_) return {0, block_.first_tile()};
+    return {shared_.rows[warp_row_].keys.begin,
+            shared_.rows[smaller(warp_row_ + matrix_side, rows_) - 1].keys.end};
+  }
+
+  LASTBIT_DEVICE MatrixAttendShared::Row& row_in_slot(int slot) const {
+    return shared_.rows[warp_row_ + MatrixSums::row_in_slot(slot)];
+  }
+
+  // Keys that no row of the block sees are never read: they may be uninitialised memory.
+  LASTBIT_DEVICE void start_tile(int64_t key0, int stage) {
+    const auto keys_of = [&](const View<4>& from) {
+      return [&](int key) {
+        return block_.keys.holds(key0 + key)
+                   ? from.at(block_.row.batch, block_.kv_head, key0 + key, 0)
+                   : absent_row;
+      };
+    };
+    fill_slabs(shared_.tile.k, job_.k, job_.k_in_chunks, 0, job_.depth, keys_of(job_.k));
+    fill_slabs(shared_.tile.v[stage], job_.v, job_.v_in_chunks, first_column_,
+               first_column_ + columns_, keys_of(job_.v));
+    group_copies();
+  }
+
+  LASTBIT_DEVICE void clear_values(int stage) {
+    LASTBIT_UNROLL
+    for (int slab = 0; slab < value_slabs; ++slab) {
+      if (slab * slab_columns >= columns_) continue;
+      for_own_chunks<block_threads>(shared_.tile.v[stage][slab], [&](Chunk& chunk) {
+        if (clear_nonfinite(chunk, format)) shared_.v_has_nonfinite = true;
+      });
+    }
+  }
+
+  LASTBIT_DEVICE bool skips_keys(int64_t key0, int part) const {
+    return skips(key0 + part * int64_t{matrix_side} >= block_.keys.end);
+  }
+
+  LASTBIT_DEVICE void multiply_keys(int64_t key0, MatrixSums* dots) {
+    LASTBIT_UNROLL
+    for (int slab = 0; slab < key_slabs; ++slab) {
+      if (slab * slab_columns >= job_.depth) continue;
       LASTBIT_UNROLL
-      for (int i = 0; i < MatrixSums::size; ++i)
-        visit(first_row() + MatrixSums::row(i), first_column(p) + MatrixSums::column(i),
-              part[p].values[i]);
-    }
-  }
-
-  // Adds a[row] . b[column] over `words`, leaving out the parts beyond `rows` or `columns`.
-  LASTBIT_DEVICE void multiply(const uint32_t* a, const uint32_t* b, int stride, int words,
-                               int64_t rows, int64_t columns, Format format) {
-    LASTBIT_UNROLL
-    for (int p = 0; p < parts; ++p) {
-      if (first_row() >= rows || first_column(p) >= columns) continue;
-      LASTBIT_KEEP_LOOP
-      for (int word = 0; word < words; word += matrix_words)
-        multiply_tiles<false>(part[p], {a + first_row() * stride + word, stride, format},
-                              {b + first_column(p) * stride + word, stride, format});
-    }
-  }
-
-  LASTBIT_DEVICE void copy_to(MatrixAttendShared& shared) {
-    for_each([&](int row, int column, float value) { shared.weights[row][column] = value; });
-  }
-};
-
-// The lanes of each row pack one vector of q or k, with zeros up to whole instructions.
-LASTBIT_DEVICE void pack_vector(const View<4>& from, int64_t origin, int depth, int words,
-                                uint32_t* tile) {
-  uint32_t* row = tile + thread_index() / Prefill::lanes * depth_stride;
-  for (int word = thread_index() % Prefill::lanes; word < words; word += Prefill::lanes)
-    row[word] = load_word<uint16_t>(from, origin + 2 * word * from.strides[3], from.strides[3],
-                                    depth - 2 * word);
-}
-
-LASTBIT_DEVICE bool is_nonfinite(uint64_t bits, Format format) {
-  return (bits & 0x7fffU) >= infinity_bits(format);
-}
-
-// The unit would turn a zero weight times a hidden NaN or infinity into NaN. So these go in as
-// zeros, and add_nonfinite gives them to the rows that see them.
-LASTBIT_DEVICE void pack_values(const Prefill& job, const AttentionBlock& block, int64_t first_key,
-                                int columns, MatrixAttendShared& shared) {
-  constexpr int at_once = Prefill::threads / key_words;
-  const int word = thread_index() / at_once;
-  for (int column = thread_index() % at_once; column < columns; column += at_once) {
-    uint32_t packed = 0;
-    LASTBIT_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const int64_t key = first_key + 2 * word + half;
-      if (column >= job.depth || !block.keys.holds(key)) continue;
-      const uint64_t bits = load_bits(job.v, job.v.at(block.row.batch, block.kv_head, key, column));
-      if (is_nonfinite(bits, job.v.format)) {
-        shared.v_has_nonfinite = true;
-      } else {
-        packed |= static_cast<uint32_t>(bits) << 16 * half;
+      for (int i = 0; i < slab_parts * key_parts; ++i) {
+        const int part = slab * slab_parts + i / key_parts;
+        const int keys = i % key_parts;
+        if (skips(part * matrix_side >= job_.depth) || skips_keys(key0, keys)) continue;
+        const Fragment k = load_fragment<Role::b>(shared_.tile.k[slab], keys * matrix_side,
+                                                  part % slab_parts * matrix_chunks);
+        multiply_tiles<false>(dots[keys], queries_[part], k, format, format);
       }
     }
-    shared.kv[column * key_stride + word] = packed;
   }
-}
 
-// Adds to 32 columns of each row the non-finite values that it sees. Overwrites shared.kv.
-LASTBIT_DEVICE void add_nonfinite(const Prefill& job, const AttentionBlock& block,
-                                  int64_t first_key, int first_column, MatrixAttendShared& shared,
-                                  WarpSums& sums) {
-  constexpr int side = Attention::tile_keys;
-  barrier();
-  LASTBIT_KEEP_LOOP
-  for (int cell = thread_index(); cell < Prefill::rows * side; cell += Prefill::threads) {
-    const int column = first_column + cell % side;
-    float total = 0;
-    LASTBIT_KEEP_LOOP
-    for (int key = 0; key < side && column < job.depth; ++key) {
-      if (shared.weights[cell / side][key] == 0) continue;
-      const uint64_t bits =
-          load_bits(job.v, job.v.at(block.row.batch, block.kv_head, first_key + key, column));
-      if (is_nonfinite(bits, job.v.format)) total += decode<float>(bits, job.v.format);
-    }
-    shared.kv[cell] = reinterpret<uint32_t>(total);
+  static constexpr int lane_scores = key_parts * MatrixSums::size;
+  static LASTBIT_DEVICE float& score_at(MatrixSums* scores, int i) {
+    return scores[i / MatrixSums::size].values[i % MatrixSums::size];
   }
-  barrier();
-  sums.for_each([&](int row, int column, float& value) {
-    const auto total = reinterpret<float>(shared.kv[row * side + column]);
-    if (total != 0) value += total;
-  });
-}
+  static LASTBIT_DEVICE int key_at(int i) {
+    return i / MatrixSums::size * matrix_side + MatrixSums::column(i % MatrixSums::size);
+  }
 
-LASTBIT_DEVICE void attend_on_unit(const Prefill& job, MatrixAttendShared& shared,
-                                   int64_t block_index) {
-  constexpr int side = Attention::tile_keys;
-  constexpr int max_chunks = Attention::max_depth / side;
-  constexpr int share = side / Prefill::lanes;
-  const AttentionBlock block = attention_block(job, block_index);
-  const QueryRow& row = block.row;
-  const int64_t rows = job.group_rows() - block.first_row;
-  const int own_row = thread_index() / Prefill::lanes;
-  const int first = thread_index() % Prefill::lanes * share;
-  const int words = static_cast<int>(ceil_div(job.depth, matrix_side)) * matrix_words;
-  const Format format = job.q.format;
-  pack_vector(job.q, job.q.at(row.batch, row.head, row.query, 0), row.exists ? job.depth : 0, words,
-              shared.q);
-
-  OnlineSoftmax<float, Prefill::lanes> softmax;
-  WarpSums weighted[max_chunks] = {};
-  for (int64_t key0 = block.first_tile(); key0 < block.keys.end; key0 += side) {
-    const int64_t key = key0 + own_row;
-    pack_vector(job.k, job.k.at(row.batch, block.kv_head, key, 0),
-                block.keys.holds(key) ? job.depth : 0, words, shared.kv);
-    if (thread_index() == 0) shared.v_has_nonfinite = false;
-    barrier();
-    WarpSums dots{};
-    dots.multiply(shared.q, shared.kv, depth_stride, words, rows, block.keys.end - key0, format);
-    dots.copy_to(shared);
-    barrier();
-
-    float* weights = shared.weights[own_row];
-    const F32 rescale = softmax.advance(job, block, key0, weights);
-    if (first == 0) shared.rescale[own_row] = plain(rescale);
-    LASTBIT_KEEP_LOOP
-    for (int j = first; j < first + share; j += 2)
-      shared.rounded_weights[own_row * key_stride + j / 2] =
-          encode_16(weights[j], format) | static_cast<uint32_t>(encode_16(weights[j + 1], format))
-                                              << 16;
-    pack_values(job, block, key0, 2 * words, shared);
-    barrier();
-
+  // Turns dot products into scores, with -inf for the hidden keys.
+  LASTBIT_DEVICE void score(int64_t key0, MatrixSums* scores) {
+    if (job_.mask.data != nullptr || job_.bias.data != nullptr) return score_in_full(key0, scores);
+    const auto in_tile = [=](int64_t key) {
+      return static_cast<int>(
+          larger<int64_t>(smaller<int64_t>(key - key0, Attention::tile_keys), 0));
+    };
+    int begins[MatrixSums::rows];
+    int ends[MatrixSums::rows];
     LASTBIT_UNROLL
-    for (int chunk = 0; chunk < max_chunks; ++chunk) {
-      if (chunk * side >= job.depth) continue;
-      weighted[chunk].for_each([&](int r, int, float& value) { value *= shared.rescale[r]; });
-      weighted[chunk].multiply(shared.rounded_weights, shared.kv + chunk * side * key_stride,
-                               key_stride, key_words, rows, job.depth - chunk * side, format);
+    for (int slot = 0; slot < MatrixSums::rows; ++slot) {
+      begins[slot] = in_tile(row_in_slot(slot).keys.begin);
+      ends[slot] = in_tile(row_in_slot(slot).keys.end);
+    }
+    const auto scale = static_cast<float>(job_.scale);
+    LASTBIT_UNROLL
+    for (int i = 0; i < lane_scores; ++i) {
+      const int slot = MatrixSums::slot(i);
+      float& value = score_at(scores, i);
+      value = key_at(i) >= begins[slot] && key_at(i) < ends[slot] ? plain(F32(value) * scale)
+                                                                  : -infinity<float>();
+    }
+  }
+
+  // Through shared memory, so that the long code of a mask and a bias needs no unrolling.
+  LASTBIT_DEVICE void score_in_full(int64_t key0, MatrixSums* scores) {
+    const auto own = [&](int i) -> float& { return shared_.tile.scores[i][thread_index()]; };
+    LASTBIT_UNROLL
+    for (int i = 0; i < lane_scores; ++i) own(i) = score_at(scores, i);
+    LASTBIT_KEEP_LOOP
+    for (int i = 0; i < lane_scores; ++i) {
+      const MatrixAttendShared::Row& row = row_in_slot(MatrixSums::slot(i));
+      own(i) = plain(score_of(job_, row.query, row.keys, key0 + key_at(i), own(i)));
     }
     LASTBIT_UNROLL
-    for (int chunk = 0; chunk < max_chunks; ++chunk)
-      if (shared.v_has_nonfinite && chunk * side < job.depth)
-        add_nonfinite(job, block, key0, chunk * side, shared, weighted[chunk]);
-    barrier();
+    for (int i = 0; i < lane_scores; ++i) score_at(scores, i) = own(i);
   }
 
-  const F32 sum = softmax.row_sum();
-  LASTBIT_UNROLL
-  for (int chunk = 0; chunk < max_chunks; ++chunk) {
-    if (chunk * side >= job.depth) continue;
-    weighted[chunk].copy_to(shared);
-    barrier();
-    LASTBIT_KEEP_LOOP
-    for (int j = first; j < smaller(first + share, job.depth - chunk * side) && row.exists; ++j)
-      store_output<float>(job, row, chunk * side + j, shared.weights[own_row][j], sum);
-    barrier();
+  // Turns scores into weights, and brings the earlier sums to the new maximum.
+  LASTBIT_DEVICE void weigh(MatrixSums* scores) {
+    LASTBIT_UNROLL
+    for (int slot = 0; slot < MatrixSums::rows; ++slot) {
+      F32 top = tops_[slot];
+      LASTBIT_UNROLL
+      for (int i = 0; i < lane_scores; ++i)  // It skips a NaN, which reaches the sum instead.
+        if (MatrixSums::slot(i) == slot) top = larger<F32>(top, score_at(scores, i));
+      LASTBIT_UNROLL
+      for (int distance = 1; distance < 4; distance *= 2)
+        top = larger(top, shuffle(top, lane_index() ^ distance * MatrixSums::lane_step));
+
+      // Until a key is visible the maximum is -inf, and a score less that would be NaN.
+      const F32 shift = top == -infinity<float>() ? F32(0.0F) : top;
+      const F32 rescale = exp(tops_[slot] - shift);
+      rescales_[slot] = plain(rescale);
+      tops_[slot] = top;
+      sums_[slot] *= rescale;
+      LASTBIT_UNROLL
+      for (int i = 0; i < lane_scores; ++i) {
+        if (MatrixSums::slot(i) != slot) continue;
+        const F32 weight = exp(score_at(scores, i) - shift);
+        sums_[slot] += weight;
+        score_at(scores, i) = plain(weight);
+      }
+    }
   }
-  if (row.exists && first == 0) store_lse<float>(job, row, softmax.top, sum);
+
+  LASTBIT_DEVICE void multiply_values(int64_t key0, int stage, const MatrixSums* weights) {
+    Fragment rounded[key_parts];
+    LASTBIT_UNROLL
+    for (int keys = 0; keys < key_parts; ++keys) rounded[keys] = as_fragment(weights[keys], format);
+    LASTBIT_UNROLL
+    for (int slab = 0; slab < value_slabs; ++slab) {
+      if (slab * slab_columns >= columns_) continue;
+      LASTBIT_UNROLL
+      for (int part = slab * slab_parts; part < (slab + 1) * slab_parts; ++part) {
+        if (skips(part * matrix_side >= columns_)) continue;
+        LASTBIT_UNROLL
+        for (int i = 0; i < MatrixSums::size; ++i)
+          weighted_[part].values[i] *= rescales_[MatrixSums::slot(i)];
+        LASTBIT_UNROLL
+        for (int keys = 0; keys < key_parts; ++keys) {
+          if (skips_keys(key0, keys)) continue;
+          const Fragment v = load_fragment<Role::b_transposed>(
+              shared_.tile.v[stage][slab], keys * matrix_side, part % slab_parts * matrix_chunks);
+          multiply_tiles<false>(weighted_[part], rounded[keys], v, format, format);
+        }
+      }
+    }
+  }
+
+  // Through shared memory, where each thread takes a column, so that stores coalesce.
+  LASTBIT_DEVICE void finish() {
+    barrier();
+    if (warp_row_ < rows_) put_sums();
+    barrier();
+    const int thread = thread_index();
+    if (thread < rows_ && first_column_ == 0)
+      store_lse<float>(job_, shared_.rows[thread].query, shared_.rows[thread].top,
+                       shared_.rows[thread].sum);
+    if (thread >= columns_) return;
+    if (shared_.v_has_nonfinite) add_nonfinite(thread);
+    LASTBIT_KEEP_LOOP
+    for (int r = 0; r < rows_; ++r)
+      store_output<float>(job_, shared_.rows[r].query, first_column_ + thread,
+                          shared_.weighted[r][thread], shared_.rows[r].sum);
+  }
+
+  LASTBIT_DEVICE void put_sums() {
+    LASTBIT_UNROLL
+    for (int slot = 0; slot < MatrixSums::rows; ++slot) {
+      F32 sum = sums_[slot];
+      LASTBIT_UNROLL
+      for (int distance = 1; distance < 4; distance *= 2)
+        sum += shuffle(sum, lane_index() ^ distance * MatrixSums::lane_step);
+      if (MatrixSums::column(0) != 0) continue;
+      row_in_slot(slot).top = plain(tops_[slot]);
+      row_in_slot(slot).sum = plain(sum);
+    }
+    LASTBIT_UNROLL
+    for (int part = 0; part < value_slabs * slab_parts; ++part) {
+      LASTBIT_UNROLL
+      for (int i = 0; i < MatrixSums::size; ++i)
+        shared_
+            .weighted[warp_row_ + MatrixSums::row(i)][part * matrix_side + MatrixSums::column(i)] =
+            weighted_[part].values[i];
+    }
+  }
+
+  LASTBIT_DEVICE void add_nonfinite(int column) {
+    LASTBIT_KEEP_LOOP
+    for (int64_t key = block_.keys.begin; key < block_.keys.end; ++key) {
+      const uint64_t bits = load_bits(
+          job_.v, job_.v.at(block_.row.batch, block_.kv_head, key, first_column_ + column));
+      if ((bits & 0x7fffU) < infinity_bits(format)) continue;
+      LASTBIT_KEEP_LOOP
+      for (int r = 0; r < rows_; ++r)
+        shared_.weighted[r][column] =
+            add_if_seen(job_, shared_.rows[r].query, shared_.rows[r].keys, block_.kv_head, key,
+                        decode<float>(bits, format), shared_.weighted[r][column]);
+    }
+  }
+
+  const MatrixAttention& job_;
+  MatrixAttendShared& shared_;
+  const AttentionBlock block_;
+  const int first_column_, columns_;  // of y
+  const int rows_;
+  const int warp_row_;
+  Fragment queries_[key_slabs * slab_parts] = {};
+  MatrixSums weighted_[value_slabs * slab_parts] = {};
+  F32 tops_[MatrixSums::rows] = {};
+  F32 sums_[MatrixSums::rows] = {};  // of this lane's weights
+  float rescales_[MatrixSums::rows] = {};
+};
+
+template <Format format>
+LASTBIT_DEVICE void attend_on_unit(const MatrixAttention& job, MatrixAttendShared& shared,
+                                   int64_t block) {
+  MatrixAttender<format>(job, shared, block).run();
 }
-LASTBIT_KERNEL(attend_on_matrix_unit, MatrixAttendShared, attend_on_unit)
+LASTBIT_KERNEL(attend_f16_on_matrix_unit, MatrixAttendShared, attend_on_unit<Format::f16>)
+LASTBIT_KERNEL(attend_bf16_on_matrix_unit, MatrixAttendShared, attend_on_unit<Format::bf16>)
 
 #else
 
-LASTBIT_KERNEL(attend_on_matrix_unit, NoShared, not_on_this_chip)
+LASTBIT_KERNEL(attend_f16_on_matrix_unit, NoShared, not_on_this_chip)
+LASTBIT_KERNEL(attend_bf16_on_matrix_unit, NoShared, not_on_this_chip)
 
 #endif
 

@@ -38,14 +38,15 @@ struct AttentionBlock {
   }
 };
 
-template <class Tiles>
-LASTBIT_DEVICE AttentionBlock attention_block(const Tiles& job, int64_t block) {
-  const int64_t row_tiles = ceil_div(job.group_rows(), Tiles::rows);
+// For blocks of `rows` rows, and a thread whose row is `own_row`.
+LASTBIT_DEVICE AttentionBlock attention_block(const Attention& job, int64_t block, int rows,
+                                              int own_row) {
+  const int64_t row_tiles = ceil_div(job.group_rows(), rows);
   const int64_t split = block % job.splits;
-  const int64_t first_row = block / job.splits % row_tiles * Tiles::rows;
-  const int64_t last_row = smaller(first_row + Tiles::rows, job.group_rows()) - 1;
+  const int64_t first_row = block / job.splits % row_tiles * rows;
+  const int64_t last_row = smaller(first_row + rows, job.group_rows()) - 1;
   const int64_t group_index = block / job.splits / row_tiles;
-  const QueryRow row = query_row(job, group_index, first_row + thread_index() / Tiles::lanes);
+  const QueryRow row = query_row(job, group_index, first_row + own_row);
 
   const auto count = [&](const View<1>& counts, int64_t otherwise) {
     return counts.data == nullptr ? otherwise : load_count(counts, counts.at(row.batch), job.keys);
@@ -69,10 +70,9 @@ LASTBIT_DEVICE AttentionBlock attention_block(const Tiles& job, int64_t block) {
 
 // The score of one key, or -inf when it is hidden. `dot` is ignored then, even if it is NaN.
 template <class T>
-LASTBIT_DEVICE Real<T> score_of(const Attention& job, const AttentionBlock& block, int64_t key,
-                                T dot) {
-  const QueryRow& row = block.row;
-  if (!block.row_keys.holds(key)) return -infinity<T>();
+LASTBIT_DEVICE Real<T> score_of(const Attention& job, const QueryRow& row, const KeyRange& keys,
+                                int64_t key, T dot) {
+  if (!keys.holds(key)) return -infinity<T>();
   if (job.mask.data != nullptr &&
       load_byte(job.mask, job.mask.at(row.batch, row.head, row.query, key)) == 0)
     return -infinity<T>();
@@ -111,7 +111,7 @@ struct OnlineSoftmax {
     Real<T> new_top = top;
     LASTBIT_KEEP_LOOP
     for (int j = first; j < first + keys_per_lane; ++j) {
-      const Real<T> score = score_of(job, block, first_key + j, row[j]);
+      const Real<T> score = score_of(job, block.row, block.row_keys, first_key + j, row[j]);
       new_top = larger(new_top, score);  // skips a NaN, which reaches the sum instead
       row[j] = plain(score);
     }

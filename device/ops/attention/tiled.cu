@@ -21,12 +21,24 @@ LASTBIT_DEVICE void load_keys(const Tiles& job, const AttentionBlock& block, con
   const int column = thread_index() % depth_chunk;
   const bool inside = first_column + column < job.depth;
   const int64_t origin = from.at(block.row.batch, block.kv_head, first_key, first_column + column);
+  constexpr int apart = Tiles::threads / depth_chunk;
+  constexpr int in_flight = 4;  // A load that is decoded at once makes the next one wait for it.
   LASTBIT_KEEP_LOOP
-  for (int key = thread_index() / depth_chunk; key < Attention::tile_keys;
-       key += Tiles::threads / depth_chunk) {
-    const bool wanted = inside && block.keys.holds(first_key + key);
-    (transpose ? shared.kv[column][key] : shared.kv[key][column]) =
-        wanted ? load<T>(from, origin + key * from.strides[2]) : T{0};
+  for (int first = thread_index() / depth_chunk; first < Attention::tile_keys;
+       first += in_flight * apart) {
+    uint64_t bits[in_flight];
+    LASTBIT_UNROLL
+    for (int i = 0; i < in_flight; ++i) {
+      const int key = first + i * apart;
+      const bool wanted = inside && block.keys.holds(first_key + key);
+      bits[i] = wanted ? load_bits(from, origin + key * from.strides[2]) : 0;
+    }
+    LASTBIT_UNROLL
+    for (int i = 0; i < in_flight; ++i) {
+      const int key = first + i * apart;
+      (transpose ? shared.kv[column][key] : shared.kv[key][column]) =
+          decode<T>(bits[i], from.format);
+    }
   }
 }
 
@@ -69,8 +81,8 @@ template <class T, bool is_split, class Tiles>
 LASTBIT_DEVICE void attend(const Tiles& job, AttendShared<T, Tiles>& shared, int64_t block_index) {
   constexpr int share = depth_chunk / Tiles::lanes;
   constexpr int max_chunks = Attention::max_depth / depth_chunk;
-  const AttentionBlock block = attention_block(job, block_index);
   const int own_row = thread_index() / Tiles::lanes;
+  const AttentionBlock block = attention_block(job, block_index, Tiles::rows, own_row);
   const int first = thread_index() % Tiles::lanes * share;
   OnlineSoftmax<T, Tiles::lanes> softmax;
   T weighted[max_chunks][share] = {};

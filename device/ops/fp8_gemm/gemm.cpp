@@ -28,10 +28,10 @@ Gemm gemm_of(const lastbit_call& call) {
           .zero_padding = grouped && number(call, "zero_padding") != 0};
 }
 
-// The grid covers every row of every group, since only the device knows which are valid.
-void launch_gemm(const Kernel<Gemm>& kernel, const lastbit_call& call, const Gemm& gemm) {
-  launch(kernel, call, gemm.batch * ceil_div(gemm.m, Gemm::tile) * ceil_div(gemm.n, Gemm::tile),
-         gemm);
+template <class Tiles>
+void launch_gemm(const Kernel<Tiles>& kernel, const lastbit_call& call, const Gemm& gemm) {
+  const Tiles job{gemm};
+  launch(kernel, call, job.blocks(), job);
 }
 
 void run_tiled(const lastbit_call* call) { launch_gemm(gemm_tiled, *call, gemm_of(*call)); }
@@ -42,14 +42,22 @@ Gemm matrix_gemm_of(const lastbit_call& call) {
   const bool fnuz = variant.unit == MatrixUnit::mi300;
   if (is_fnuz(gemm.a.format) != fnuz || is_fnuz(gemm.b.format) != fnuz)
     decline(fnuz ? "MFMA reads only e4m3fnuz and e5m2fnuz" : "mma.sync reads only e4m3 and e5m2");
-  gemm.promotion_interval = variant.promotion_interval;
+  gemm.a_in_chunks = lies_in_chunks(call, "a");
+  gemm.b_in_chunks = lies_in_chunks(call, "b");
+  gemm.promotes = variant.promotion_interval > 0;
   return gemm;
 }
 
 void check_matrix(const lastbit_call* call) { matrix_gemm_of(*call); }
 
+// Both sizes of tile give the same bits. A thin product needs many blocks to keep memory busy.
 void run_matrix(const lastbit_call* call) {
-  launch_gemm(gemm_on_matrix_unit, *call, matrix_gemm_of(*call));
+  const Gemm gemm = matrix_gemm_of(*call);
+  if (smaller(gemm.m, gemm.n) > LargeTiles::tile / 2) {
+    launch_gemm(gemm_on_matrix_unit, *call, gemm);
+  } else {
+    launch_gemm(thin_gemm_on_matrix_unit, *call, gemm);
+  }
 }
 
 }  // namespace
@@ -61,7 +69,7 @@ lastbit_kernel matrix_gemm_kernel(const char* op, MatrixUnit unit, bool promoted
                : "On the matrix unit, which carries the whole sum");
   kernel.supports = abi<check_matrix>;
   return on_matrix_unit(kernel, unit, promoted ? "promoted" : "fast",
-                        promoted ? Gemm::matrix_step : 0);
+                        promoted ? Gemm::promoted_terms : 0);
 }
 
 lastbit_kernel tiled_gemm_kernel(const char* op) {

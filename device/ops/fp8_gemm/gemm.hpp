@@ -8,19 +8,35 @@ namespace lastbit::device {
 lastbit_kernel tiled_gemm_kernel(const char* op);
 lastbit_kernel matrix_gemm_kernel(const char* op, MatrixUnit unit, bool promoted);
 
-// All three operations: a single GEMM is a batch of one. A block computes one square tile of y.
+// All three operations: a single GEMM is a batch of one.
 struct Gemm {
-  static constexpr int threads = 128;
-  static constexpr int tile = 64;
-  static constexpr int matrix_step = 128;  // of K, between barriers on a matrix unit
+  static constexpr int promoted_terms = 128;
   View<3> a, b, y;
   View<2> a_scale, b_scale, bias;
   View<1> rows;  // absent unless grouped
   int64_t batch, m, n, k;
   bool zero_padding;
-  int promotion_interval;  // on a matrix unit: a multiple of matrix_step, or 0 for none
+
+  // On a matrix unit only.
+  bool a_in_chunks, b_in_chunks;
+  bool promotes;  // after every promoted_terms products
 };
-LASTBIT_DECLARE_KERNEL(gemm_tiled, Gemm);
-LASTBIT_DECLARE_KERNEL(gemm_on_matrix_unit, Gemm);
+
+// A block computes one square tile of y. The grid covers every row of every group, since only the
+// device knows which are valid.
+template <int side, int block_threads>
+struct GemmTiles : Gemm {
+  static constexpr int tile = side;
+  static constexpr int threads = block_threads;
+
+  int64_t blocks() const { return batch * ceil_div(m, tile) * ceil_div(n, tile); }
+};
+using TiledGemm = GemmTiles<64, 128>;
+using SmallTiles = GemmTiles<32, 128>;
+using LargeTiles = GemmTiles<128, 256>;
+
+LASTBIT_DECLARE_KERNEL(gemm_tiled, TiledGemm);
+LASTBIT_DECLARE_KERNEL(thin_gemm_on_matrix_unit, SmallTiles);
+LASTBIT_DECLARE_KERNEL(gemm_on_matrix_unit, LargeTiles);
 
 }  // namespace lastbit::device

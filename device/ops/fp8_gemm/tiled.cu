@@ -7,13 +7,14 @@ namespace lastbit::device {
 constexpr int tiled_step = 32;  // of K
 constexpr int thread_rows = 4;
 constexpr int thread_columns = 8;
-static_assert(Gemm::threads * thread_rows * thread_columns == Gemm::tile * Gemm::tile);
+static_assert(TiledGemm::threads * thread_rows * thread_columns ==
+              TiledGemm::tile * TiledGemm::tile);
 
-using DecodedPanel = float[tiled_step][Gemm::tile + 1];
+using DecodedPanel = float[tiled_step][TiledGemm::tile + 1];
 
 struct TiledShared {
   DecodedPanel a, b;
-  TileSums sums;
+  TileSums<TiledGemm> out;
 };
 
 // Decodes `rows` rows of `depth` elements, and zeros up to the next multiple of thread_columns.
@@ -22,15 +23,15 @@ LASTBIT_DEVICE void decode_panel(const View<3>& from, int64_t origin, int rows, 
   const int k = thread_index() % tiled_step;
   if (k >= depth) return;
   const auto padded = static_cast<int>(ceil_div(rows, thread_columns)) * thread_columns;
-  for (int row = thread_index() / tiled_step; row < padded; row += Gemm::threads / tiled_step)
+  for (int row = thread_index() / tiled_step; row < padded; row += TiledGemm::threads / tiled_step)
     panel[k][row] =
         row < rows ? decode_fp8(load_byte(from, origin + from.at(0, row, k)), from.format) : 0.0F;
 }
 
-LASTBIT_DEVICE void multiply_tiled(const Gemm& job, TiledShared& shared, int64_t block) {
+LASTBIT_DEVICE void multiply_tiled(const TiledGemm& job, TiledShared& shared, int64_t block) {
   const GemmTile tile = gemm_tile(job, block);
-  const int row = thread_index() / (Gemm::tile / thread_columns) * thread_rows;
-  const int column = thread_index() % (Gemm::tile / thread_columns) * thread_columns;
+  const int row = thread_index() / (TiledGemm::tile / thread_columns) * thread_rows;
+  const int column = thread_index() % (TiledGemm::tile / thread_columns) * thread_columns;
   const bool needed = row < tile.valid_rows && column < tile.columns;
 
   float sums[thread_rows][thread_columns] = {};
@@ -50,13 +51,13 @@ LASTBIT_DEVICE void multiply_tiled(const Gemm& job, TiledShared& shared, int64_t
     barrier();
   }
 
-  LASTBIT_UNROLL
-  for (int i = 0; i < thread_rows; ++i) {
+  finish_tile(job, tile, shared.out, [&](int) {
     LASTBIT_UNROLL
-    for (int j = 0; j < thread_columns; ++j) shared.sums[row + i][column + j] = sums[i][j];
-  }
-  barrier();
-  finish_tile(job, tile, shared.sums);
+    for (int i = 0; i < thread_rows; ++i) {
+      LASTBIT_UNROLL
+      for (int j = 0; j < thread_columns; ++j) shared.out.sums[row + i][column + j] = sums[i][j];
+    }
+  });
 }
 LASTBIT_KERNEL(gemm_tiled, TiledShared, multiply_tiled)
 
