@@ -2,15 +2,26 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+#include <numeric>
+
 #include "conformance/audit/passes.hpp"
+#include "conformance/judge/bias.hpp"
+#include "conformance/judge/panel.hpp"
 #include "conformance/operation/axes.hpp"
 #include "conformance/report/columns.hpp"
-#include "conformance/run/check.hpp"
 
 namespace lastbit {
 namespace {
 
 constexpr double flat_tolerance = 1e-2;
+
+// The sum of eight uniform bytes, which reaches 4.9 standard deviations and is the same everywhere.
+double nearly_normal(Random& random) {
+  const auto bytes = std::bit_cast<std::array<std::uint8_t, 8>>(random.bits());
+  const int sum = std::accumulate(bytes.begin(), bytes.end(), 0);
+  return (sum - 8 * 127.5 + random.uniform(-0.5, 0.5)) / (256 * std::sqrt(8 / 12.0));
+}
 
 // The operands are normal, every scale is 1, and there is no optional input.
 Case normal_case(const CheckedSetting& setting, std::uint64_t seed) {
@@ -24,10 +35,7 @@ Case normal_case(const CheckedSetting& setting, std::uint64_t seed) {
   for (const std::string_view name : operation_named(setting.op).required_inputs) {
     const Tensor& input = drawn.input(name);
     problem.inputs[std::string(name)] = tabulate(input.dtype(), input.shape(), [&](Index) {
-      // Four bells have tails that are near enough to a normal's.
-      double sum = 0;
-      for (int i = 0; i < 4; ++i) sum += random.bell();
-      return input.dtype() == setting.dtype ? sum / 2 : 1;
+      return input.dtype() == setting.dtype ? nearly_normal(random) : 1;
     });
   }
   complete(problem);
@@ -54,22 +62,23 @@ Tensor spoilt(const Tensor& sound, Change change) {
                   [&](Index flat) { return change(flat / width, flat % width, at); });
 }
 
-std::vector<std::pair<std::string, Tensor>> results_of(const CheckedSetting& setting,
-                                                       const Case& problem,
-                                                       const Backend& catalogue,
-                                                       const Candidate& kernel) {
+std::vector<std::pair<std::string, Tensors>> results_of(const CheckedSetting& setting,
+                                                        const Case& problem,
+                                                        const Backend& catalogue,
+                                                        const Candidate& kernel) {
+  const std::string output = first_output(problem.op);
   const std::unique_ptr<Session> session = catalogue.connect();
   const auto run = [&](const Case& given) {
     Execution execution = Trial(given, {.timeout_seconds = most_kernel_seconds, .repeat = false})
                               .execute(kernel, *session);
     if (execution.status != Status::pass)
       throw std::runtime_error(setting.kernel + " did not run: " + execution.reason);
-    return std::move(execution.outputs.at(first_output(given.op)));
+    return Tensors{{output, execution.outputs.at(output)}};
   };
-  const Tensor sound = run(problem);
-  std::vector<std::pair<std::string, Tensor>> results = {{"", sound}};
+  const Tensors sound = run(problem);
+  std::vector<std::pair<std::string, Tensors>> results = {{"", sound}};
   const auto add = [&](std::string fault, auto change) {
-    results.emplace_back(std::move(fault), spoilt(sound, change));
+    results.emplace_back(std::move(fault), Tensors{{output, spoilt(sound.at(output), change)}});
   };
   for (const int percent : {1, 3, 10})
     add(fmt::format("{}% too large", percent),
@@ -94,20 +103,32 @@ std::vector<CheckedResult> check_setting(const CheckedSetting& setting, const Ba
   const auto offers = [&](const Candidate& one) { return one.offers(setting.op, setting.dtype); };
   const Candidate& kernel = named.at(std::ranges::find_if(named, offers) - named.begin());
   const std::string output = first_output(setting.op);
-  const Tensor truth = rounded_truth(Pieces(problem)).at(output);
+  const auto spoilt_results = results_of(setting, problem, catalogue, kernel);
+  std::vector<Submission> submissions;
+  submissions.reserve(spoilt_results.size());
+  for (const auto& [fault, outputs] : spoilt_results)
+    submissions.push_back({kernel.contract, outputs});
+  // These are the steps of `check`, with one truth for all the results.
+  Pieces pieces(problem);
+  std::vector<Result> judged = judge_all(pieces, submissions);
+  const Tensor& truth = pieces.truth().at(output).rounded;
   double widened = flat_tolerance;
   std::vector<CheckedResult> results;
-  for (const auto& [fault, y] : results_of(setting, problem, catalogue, kernel)) {
+  for (const auto& [fault, outputs] : spoilt_results) {
+    const Tensor& y = outputs.at(output);
+    Result& result = judged[results.size()];
+    decide_bias({&result, 1});
     while (fault.empty() && !within_tolerance({widened, widened}, y, truth) && widened < 1e3)
       widened *= 2;
-    results.push_back(
-        {.setting = fmt::format("{} {} {} {}", setting.op, name_of(setting.dtype), setting.shape,
-                                kernel.contract.name),
-         .fault = fault,
-         .result = check(problem, kernel.contract, {{output, y}}).results.at(0),
-         .rejected_flat = !within_tolerance({flat_tolerance, flat_tolerance}, y, truth),
-         .rejected_widened = !within_tolerance({widened, widened}, y, truth),
-         .may_pass = std::ranges::count(setting.may_pass, fault) > 0});
+    const bool rejected = !within_tolerance({flat_tolerance, flat_tolerance}, y, truth);
+    const bool told_apart = rejected && widened == flat_tolerance;
+    results.push_back({.setting = fmt::format("{} {} {} {}", setting.op, name_of(setting.dtype),
+                                              setting.shape, kernel.contract.name),
+                       .fault = fault,
+                       .result = result,
+                       .rejected_flat = rejected,
+                       .rejected_widened = !within_tolerance({widened, widened}, y, truth),
+                       .may_pass = std::ranges::count(setting.may_pass, fault) > 0 && !told_apart});
   }
   return results;
 }

@@ -12,12 +12,11 @@ struct CheckedResult {
   bool rejected_flat = false;  // by a tolerance of 1e-2
   // By that tolerance once it has been doubled until the sound result passes, as its users would.
   bool rejected_widened = false;
-  bool may_pass = false;  // data/audit.toml says that the contract's arithmetic can do as much
+  // data/audit.toml lists it, and 1e-2 does not tell it from the sound result.
+  bool may_pass = false;
 
   bool is_caught() const { return result.status != Status::pass; }
-  bool judged_rightly() const {
-    return fault.empty() ? !is_caught() : is_caught() || (may_pass && !rejected_widened);
-  }
+  bool judged_rightly() const { return fault.empty() ? !is_caught() : is_caught() || may_pass; }
 };
 
 // For each setting of data/audit.toml whose operation, format and kernel the plan selects.

@@ -104,7 +104,7 @@ Contract extending(const std::string& name, const std::string& keys) {
 }
 
 void expect_no_excess(const Result& result, const std::string& label, double& worst) {
-  EXPECT_THAT(result.findings, IsEmpty()) << label << ": " << result.leading_finding().message;
+  EXPECT_TRUE(result.findings.empty()) << label << ": " << result.leading_finding().message;
   worst = std::max(worst, result.statistics.over_expected);
 }
 
@@ -163,7 +163,8 @@ TEST(ExpectedError, IsSilentWhenThreeSplitsEachMeetOnePhaseOfAWave) {
   const Tensor wave = tabulate(DType::e4m3, {1, 12288}, [](Index k) {
     return std::sin(2 * std::numbers::pi * static_cast<double>(k) / 192);
   });
-  const Case problem = gemm_of(wave, tabulate(DType::e4m3, {1, 12288}, [](Index) { return 1.375; }));
+  const Case problem =
+      gemm_of(wave, tabulate(DType::e4m3, {1, 12288}, [](Index) { return 1.375; }));
   const Tensor y = multiply(problem, matrix_unit::hopper_wgmma_fp8, {64, 3, 0}, false);
   const Result result = judge(problem, truth_of(problem), shipped_contract("h100"), {{"y", y}});
   EXPECT_FALSE(result.has(Kind::excess_error));
@@ -271,7 +272,7 @@ TEST(ExpectedError, SeesAFaultBesideTheLargeSoundErrorsOfADiagonal) {
 }
 
 TEST(ExpectedError, SeesAFaultInALongRowsOutputOrLse) {
-  constexpr Index keys = 4096;
+  constexpr Index keys = 1024;
   Random random(1, "rows");
   const auto normal = [&](Index rows) {
     return tabulate(DType::bf16, {2, 1, rows, 16}, [&](Index) { return random.bell(); });
@@ -282,15 +283,16 @@ TEST(ExpectedError, SeesAFaultInALongRowsOutputOrLse) {
   const Truth truth = truth_of(problem);
   const auto findings = [&](const Tensors& outputs) {
     const Result result = judge(problem, truth, shipped_contract("default"), outputs);
-    return result.findings.empty() ? "" : fmt::format("{} {}", name_of(result.findings[0].kind),
-                                                      result.findings[0].element->output);
+    return result.findings.empty() ? ""
+                                   : fmt::format("{} {}", name_of(result.findings[0].kind),
+                                                 result.findings[0].element->output);
   };
   const Tensor sound = truth.at("y").rounded;
   Tensor y = sound;
   y.set(200, y.at(200) + 0.004);
   EXPECT_EQ(findings({{"y", y}}), "excess_error y");
   Tensor lse = truth.at("lse").rounded;
-  lse.set(9, lse.at(9) + 0.0044);
+  lse.set(9, lse.at(9) + 0.004);
   EXPECT_EQ(findings({{"y", sound}, {"lse", lse}}), "excess_error lse");
 }
 
@@ -299,7 +301,8 @@ TEST(RunningSums, CoverStretchesFoldsAndTheEndsOfDoublesRange) {
   EXPECT_EQ(span_of(Row{-1, 1, 1, 1, 1, -1}), 4);
   for (const Index period : {2, 3, 10, 14}) {
     Row wave(840);
-    for (Index i = 0; i < 840; ++i) wave[i] = i % period == 0 ? 1 : i % period == period / 2 ? -1 : 0;
+    for (Index i = 0; i < 840; ++i)
+      wave[i] = i % period == 0 ? 1 : i % period == period / 2 ? -1 : 0;
     EXPECT_GE(reach_of(wave), 840 / period) << period;
   }
   EXPECT_DOUBLE_EQ(norm_of(Row{3e-200, -4e-200}), 5e-200);

@@ -30,9 +30,14 @@ double lost_to(Terms terms, double step, Rounding rounding) {
       const double steps = terms[i] * per_step;
       lost[i] = steps - (rounding == Rounding::nearest ? std::rint(steps) : std::trunc(steps));
     }
-    most = std::max(most, step * reach_of(lost));
+    // A tie goes by the last bit of the sum, so all of them may go one way.
+    const auto ties =
+        rounding == Rounding::nearest
+            ? std::ranges::count_if(lost, [](double part) { return std::abs(part) == 0.5; })
+            : 0;
+    most = std::max(most, step * std::max(reach_of(lost), static_cast<double>(ties) / 4));
   }
-  return most + by_chance;
+  return std::max(most, by_chance);
 }
 
 // A running sum is a multiple of its step, so rounding it to nearest rounds what was added to it.
@@ -47,13 +52,19 @@ double lost_to_nearest(Terms terms, double step, Index block) {
   return most;
 }
 
-// Twice the greatest span, since a kernel's intervals may start elsewhere.
-double reach_between_promotions(Terms terms, Index interval) {
+double greatest_span(Terms terms, Index length) {
   double span = 0;
-  for (Index first = 0; first < std::ssize(terms); first += interval)
-    span = std::max(span,
-                    span_of(terms.subspan(first, std::min(interval, std::ssize(terms) - first))));
-  return 2 * span;
+  for (Index first = 0; first < std::ssize(terms); first += length)
+    span =
+        std::max(span, span_of(terms.subspan(first, std::min(length, std::ssize(terms) - first))));
+  return span;
+}
+
+// A kernel's intervals may start elsewhere, or be made of tiles that lie apart.
+double reach_between_promotions(Terms terms, Index interval) {
+  constexpr Index tile = 64;
+  return std::max(2 * greatest_span(terms, interval),
+                  static_cast<double>(divide_up(interval, tile)) * greatest_span(terms, tile));
 }
 
 }  // namespace
@@ -77,8 +88,9 @@ double Adder::expected_error(Terms terms, double reach, double largest) const {
   if (!is_narrow() || !std::isnormal(reach)) return error_factor(count) * reach;
 
   const Index interval = promotion_interval > 0 ? promotion_interval : count;
-  const double inside =
-      std::max(largest, std::min(reach, reach_between_promotions(terms, interval)));
+  const double inside = interval < count
+                            ? std::clamp(reach_between_promotions(terms, interval), largest, reach)
+                            : reach;
   const auto step_of = [binade = std::ilogb(inside)](Index bits) {
     return std::ldexp(1.0, binade - static_cast<int>(bits));
   };

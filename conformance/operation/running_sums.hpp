@@ -14,8 +14,8 @@ double norm_of(std::span<const double> terms);
 // more, so it covers split and reversed sums.
 double span_of(std::span<const double> terms);
 
-// The greatest span of the terms and of their folds. A fold adds up the terms that lie a period
-// apart, so it covers lanes, and tiles that are dealt out in turn.
+// The greatest span of the terms, of each share when tiles of them are dealt out in turn, and of
+// their folds. A fold adds up the terms that lie a period apart, as a warp's lanes do.
 double reach_of(std::span<const double> terms);
 
 }  // namespace lastbit
