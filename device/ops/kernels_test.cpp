@@ -110,6 +110,49 @@ TEST(FarOffsets, Attention) {
   }
 }
 
+// The unit cuts its sums, so another order of the products would change the bits.
+TEST(MatrixGemm, NeitherTheTileNorTheLayoutChangesABit) {
+  constexpr int64_t side = 65;
+  constexpr int64_t k = 272;
+  std::vector<uint8_t> x(side * k);
+  std::vector<uint8_t> transposed(x.size());
+  for (int64_t i = 0; i < side * k; ++i)
+    x[i] = transposed[i % k * side + i / k] = static_cast<uint8_t>(i * i / 7 % 251 & 0xf7);
+  float one = 1;
+  for (const char* name : {"mma-fast-ada", "mma-promoted-ada"}) {
+    const auto first_rows = [&](int64_t m, uint8_t* data, const TestCall::Sizes& strides) {
+      std::vector<float> y(m * side);
+      expect_success(TestCall(kernel_named("fp8_gemm", name))
+                         .tensor("a", TestCall::e4m3, data, {m, k}, strides)
+                         .tensor("b", TestCall::e4m3, data, {side, k}, strides)
+                         .tensor("a_scale", TestCall::f32, &one, {1})
+                         .tensor("b_scale", TestCall::f32, &one, {1})
+                         .tensor("y", TestCall::f32, y.data(), {m, side}));
+      y.resize((side - 1) * side);
+      return y;
+    };
+    const std::vector<float> in_large_tiles = first_rows(side, x.data(), {k, 1});
+    EXPECT_EQ(first_rows(side - 1, x.data(), {k, 1}), in_large_tiles) << name;
+    EXPECT_EQ(first_rows(side, transposed.data(), {1, side}), in_large_tiles) << name;
+  }
+}
+
+// The queries fill a tile, since its padding would make a NaN with the infinite key.
+TEST(Attention, AScoreOfMinusInfinityHidesAnInfiniteValue) {
+  uint16_t q = 0x3f80;                           // 1
+  std::array<uint16_t, 2> k = {0xff80, 0};       // -inf and 0
+  std::array<uint16_t, 2> v = {0x7f80, 0x4040};  // inf and 3
+  for (const char* name : {"tiled", "split-kv", "mma-prefill-ada"}) {
+    std::array<uint16_t, 16> y{};
+    expect_success(TestCall(kernel_named("attention", name))
+                       .tensor("q", TestCall::bf16, &q, {1, 1, 16, 1}, {0, 0, 0, 0})
+                       .tensor("k", TestCall::bf16, k.data(), {1, 1, 2, 1})
+                       .tensor("v", TestCall::bf16, v.data(), {1, 1, 2, 1})
+                       .tensor("y", TestCall::bf16, y.data(), {1, 1, 16, 1}));
+    EXPECT_THAT(y, testing::Each(0x4040)) << name;
+  }
+}
+
 // Long enough that the scan of the tiles' totals takes a second round.
 TEST(Rankdata, DenseRanksCarryAcrossEveryTile) {
   constexpr int64_t distinct = 70001;
