@@ -3,6 +3,7 @@
 #include <set>
 
 #include "conformance/judge/tally.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/operation/axes.hpp"
 
 namespace lastbit {
@@ -88,10 +89,6 @@ std::vector<std::vector<std::string>> names_met(Pieces& pieces,
   return names;
 }
 
-bool wants_suggestion(const Result& result) {
-  return result.failed() || result.has(Kind::excess_error);
-}
-
 }  // namespace
 
 std::vector<Result> judge_all(Pieces& pieces, std::span<const Submission> submissions) {
@@ -108,14 +105,14 @@ void suggest_contracts(Pieces& pieces, std::span<const Submission> submissions,
   std::vector<Submission> refused;
   std::vector<std::vector<Finding>> findings;
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!wants_suggestion(results[i])) continue;
+    if (!is_flagged(results[i])) continue;
     refused.push_back(submissions[i]);
     findings.push_back(results[i].findings);
   }
   std::vector<std::vector<std::string>> names = names_met(pieces, refused, findings);
   auto next = names.begin();
   for (Result& result : results)
-    if (wants_suggestion(result)) result.would_meet = std::move(*next++);
+    if (is_flagged(result)) result.would_meet = std::move(*next++);
 }
 
 }  // namespace lastbit

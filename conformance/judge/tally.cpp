@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "conformance/model/excess.hpp"
 #include "conformance/operation/axes.hpp"
 #include "reference/core/error.hpp"
 #include "reference/exact/parallel.hpp"
@@ -168,8 +169,7 @@ void Tally::settle_status() {
   if (has_failed()) return;
   if (result_.has(Kind::excess_error)) {
     result_.status = Status::incomplete;
-    result_.reason =
-        "errors are far above what the contract's arithmetic gives, though inside the proved bound";
+    result_.reason = excess_reason;
   } else if (counts.undecided > 0) {
     result_.status = Status::incomplete;
     result_.reason = fmt::format("the truth of {} elements is undecided at the precision limit",
