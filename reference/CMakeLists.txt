@@ -20,7 +20,10 @@ add_library(lastbit_reference STATIC
   ops/attention/attention.cpp
   ops/attention/definition.cpp
   ops/attention/estimate.cpp
+  ops/attention/key_run.cpp
+  ops/attention/precise.cpp
   ops/attention/problem.cpp
+  ops/attention/ties.cpp
   ops/beta/beta.cpp
   ops/beta/definition.cpp
   ops/beta/estimate.cpp
@@ -39,7 +42,8 @@ target_link_libraries(lastbit_reference
   PUBLIC lastbit_core PkgConfig::mpfr
   PRIVATE Boost::headers Eigen3::Eigen PkgConfig::highway TBB::tbb)
 set_source_files_properties(
-  ops/attention/attention.cpp ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
+  ops/attention/attention.cpp ops/attention/key_run.cpp ops/attention/ties.cpp
+  ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(LASTBIT_TESTS)

@@ -48,6 +48,10 @@ struct Double {
   static constexpr Terms exp_terms{20, 10};
   static constexpr Terms log_terms{17, 7};
   static constexpr Terms sin_terms{15, 8};
+  // With these, exponential() errs by this and 2|x| rounding. The remainder is below 2^-90.8 of the
+  // sum, the terms left to plain doubles below 2^-51, and the other steps add 16 roundings. Proved.
+  static constexpr Terms fine_exp_terms{20, 13};
+  static constexpr double fine_exp_error = 0x1p-90;
 
   Lanes head;
   Lanes tail;
@@ -143,10 +147,10 @@ struct Scaled {
 // by (2|x| + 2) e. Horner's rule adds at most sum((2i + 2) 0.35^i / i!) / exp(-0.35) < 6 e. Proved.
 // The part that grows with x is all rounding, so for Double it is only 2|x| Double::rounding.
 template <Tier T>
-HWY_INLINE Scaled<T> exponential(T x, const Series& constants) {
+HWY_INLINE Scaled<T> exponential(T x, const Series& constants, Terms terms = T::exp_terms) {
   const Lanes exponent = nearest_integer(x.head * all(1 / constants.log_2.head));
   const T reduced = x - T::from(exponent) * number<T>(constants.log_2);
-  return {polynomial(reduced, constants.exp, T::exp_terms), exponent};
+  return {polynomial(reduced, constants.exp, terms), exponent};
 }
 
 // log(x) for x in [2^-1000, 2^1000], to a relative 16 e. Here x may carry an error of e if

@@ -1,228 +1,310 @@
-// Each query goes to the cheapest step that decides it: matrix products in double (for the 16-bit
-// formats), double-doubles, and last the definition, for the elements that are left.
+// Each element goes to the cheapest step that decides it: matrix products in double (for the 16-bit
+// formats), double-doubles, exact sums over keys of equal score, and last the definition.
 #include "reference/ops/attention/attention.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <memory>
 
-#include "reference/core/memory.hpp"
 #include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/ops/attention/definition.hpp"
-#include "reference/ops/attention/estimate.hpp"
-#include "reference/ops/attention/row_biases.hpp"
+#include "reference/ops/attention/key_run.hpp"
+#include "reference/ops/attention/precise.hpp"
+#include "reference/ops/attention/ties.hpp"
 
 namespace lastbit {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+// The scores of a tile of rows and a run of keys stay in the cache.
+constexpr Index tile_rows = 192;
+constexpr Index run_keys = 256;
 
 Constant scale_of(const AttentionProblem& problem) {
   if (problem.scale) return {*problem.scale, 0};
   return constant_from(sqrt(BigInterval(Rational(1) / static_cast<double>(problem.depth()), 128)));
 }
 
-LASTBIT_VECTORISED void raise_to_magnitudes(std::span<double> largest, const double* values) {
-  for (std::size_t i = 0; i < largest.size(); ++i)
-    largest[i] = std::max(largest[i], std::abs(values[i]));
+LASTBIT_VECTORISED void raise_to_magnitudes(std::span<double> largest,
+                                            MatrixView<const double> values) {
+  for (Index j = 0; j < values.rows; ++j)
+    for (std::size_t i = 0; i < largest.size(); ++i)
+      largest[i] = std::max(largest[i], std::abs(values.row(j)[i]));
 }
 
-// Owns what a DecodedHead refers to. Keys count from the batch's first stored one.
-class HeadStorage {
- public:
-  HeadStorage(const AttentionProblem& problem, Index batch, Index key_head)
-      : stored(problem.stored_keys(batch)), largest_values(problem.depth()) {
-    constexpr Index padding = DecodedHead::padding;
-    const Index count = stored.end - stored.first;
-    const Index depth = problem.depth();
-    // An odd number of cache lines between rows spreads a column over the cache's sets.
-    const Index key_stride = (divide_up(count + padding, 8) | 1) * 8;
-    keys_ = uninitialised_array<double>(depth * key_stride);
-    for (Index d = 0; d < depth; ++d)
-      std::fill_n(&keys_[d * key_stride + count], key_stride - count, 0);
-    values_ = uninitialised_array<double>(count * depth + padding);
-    std::fill_n(&values_[count * depth], padding, 0);
-    key_norms_.resize(count + padding);
-    decoded = {{keys_.get(), depth, count, key_stride}, {values_.get(), count, depth}, key_norms_};
+LASTBIT_VECTORISED void scale_and_add(std::span<double> sums, double factor, const double* terms) {
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] * factor + terms[i];
+}
 
-    constexpr Index together = 8;
-    static_assert(together <= padding);
-    std::vector<double> recent(together * depth);
-    const Index first_key =
-        (batch * problem.key_heads() + key_head) * problem.keys() + stored.first;
-    for (Index j = 0; j < count; ++j) {
-      const std::span<double> key(&recent[j % together * depth], depth);
-      const std::span<double> value(&values_[j * depth], depth);
-      problem.k.read((first_key + j) * depth, key);
-      problem.v.read((first_key + j) * depth, value);
-      key_norms_[j] = norm_bound(key);
-      if (std::isinf(key_norms_[j]) || std::isinf(norm_bound(value))) set_aside(j, key, value);
-      raise_to_magnitudes(largest_values, value.data());
-      // Eight keys fill a cache line of each row.
-      if (j % together != together - 1 && j != count - 1) continue;
-      for (Index d = 0, first = j - j % together; d < depth; ++d)
-#pragma GCC unroll 8
-        for (Index i = 0; i < together; ++i)
-          keys_[d * key_stride + first + i] = recent[i * depth + d];
-    }
+// Consecutive queries that share one key head. They may belong to several query heads.
+struct Queries {
+  const AttentionProblem& problem;
+  Constant scale;
+  AttentionBuilder& truth;
+  Index first_row;
+  Index rows;
+  Index depth = problem.depth();
+  std::vector<double> values = std::vector<double>(rows * depth);
+  std::vector<KeyRange> keys;  // that each can reach
+
+  void read() {
+    problem.q.read(first_row * depth, values);
+    for (Index i = 0; i < rows; ++i) keys.push_back(problem.reachable_keys(row(i)));
   }
-  HeadStorage(const HeadStorage&) = delete;
-  HeadStorage& operator=(const HeadStorage&) = delete;
-
-  struct Place {
-    Index key;
-    Index column;
-  };
-
-  KeyRange stored;
-  DecodedHead decoded{};
-  std::vector<double> largest_values;  // by column
-  std::vector<Index> nonfinite_keys;
-  std::vector<Place> nonfinite_values;
-
- private:
-  void set_aside(Index j, std::span<const double> key, std::span<double> value) {
-    if (!std::ranges::all_of(key, [](double x) { return std::isfinite(x); }))
-      nonfinite_keys.push_back(j);
-    for (Index d = 0; d < std::ssize(value); ++d) {
-      if (std::isfinite(value[d])) continue;
-      value[d] = 0;
-      nonfinite_values.push_back({j, d});
-    }
+  QueryRow row(Index i) const { return problem.row_at(first_row + i); }
+  std::span<const double> query(Index i) const {
+    return std::span(values).subspan(i * depth, depth);
   }
-
-  std::unique_ptr<double[]> keys_;
-  std::unique_ptr<double[]> values_;
-  std::vector<double> key_norms_;
 };
 
-// Solves a run of the queries that share one key head. They may belong to several query heads.
-class TileSolver {
- public:
-  TileSolver(const AttentionProblem& problem, const HeadStorage& head, Constant scale,
-             AttentionBuilder& truth, Index first_row, Index rows)
-      : problem_(problem),
-        head_(head),
-        scale_(scale),
-        truth_(truth),
-        first_row_(first_row),
-        rows_(rows),
-        depth_(problem.depth()),
-        queries_(rows * depth_),
-        biases_(problem) {
-    problem.q.read(first_row * depth_, queries_);
-  }
+// A query whose lse, or some of whose columns, are still to be decided.
+struct OpenRow {
+  Index i;
+  std::vector<bool> columns;
+};
 
-  void solve() {
-    if (size_of(problem_.q.dtype()) == 2) return solve_in_doubles();
-    for (Index i = 0; i < rows_; ++i) solve_precisely(i);
+class DoubleStep {
+ public:
+  explicit DoubleStep(const Queries& queries)
+      : queries_(queries),
+        problem_(queries.problem),
+        depth_(queries.depth),
+        capacity_(std::min(run_keys, problem_.keys())),
+        run_(problem_, queries.row(0), capacity_),
+        softmaxes_(queries.rows),
+        sums_(queries.rows * depth_),
+        largest_values_(depth_),
+        biases_(capacity_),
+        weights_(std::min(tile_rows, queries.rows) * capacity_),
+        terms_(std::min(tile_rows, queries.rows) * depth_) {}
+
+  std::vector<OpenRow> solve() {
+    KeyRange reach = {0, 0};
+    for (const KeyRange& keys : queries_.keys) reach = reach.joined(keys);
+    for_each_run(reach, run_keys, [&](KeyRange run) {
+      const MatrixView<const double> keys = run_.read_keys(run);
+      const MatrixView<const double> values = run_.read_values(run);
+      raise_to_magnitudes(largest_values_, values);
+      for (Index first = 0; first < queries_.rows; first += tile_rows)
+        add_tile(first, std::min(tile_rows, queries_.rows - first), run, keys, values);
+    });
+    std::vector<OpenRow> open;
+    for (Index i = 0; i < queries_.rows; ++i) set_row(i, open);
+    return open;
   }
 
  private:
-  KeyRange keys_of(Index i) const {
-    const KeyRange keys = problem_.reachable_keys(problem_.row_at(first_row_ + i));
-    return {keys.first - head_.stored.first, keys.end - head_.stored.first};
-  }
-
-  // The result refers to biases_.
-  QueryInput load_query(Index i) {
-    const KeyRange keys = keys_of(i);
-    return {std::span(queries_).subspan(i * depth_, depth_), scale_,
-            biases_.of(first_row_ + i).data() + head_.stored.first, keys.first, keys.end};
-  }
-
-  // Whether each column has a visible v that is not finite. Empty if none has.
-  std::vector<bool> nonfinite_columns(const QueryInput& input) const {
-    std::vector<bool> columns;
-    for (const auto& [key, column] : head_.nonfinite_values) {
-      if (input.biases[key] == -infinity) continue;
-      columns.resize(depth_);
-      columns[column] = true;
-    }
-    return columns;
-  }
-
-  void solve_in_doubles() {
+  void add_tile(Index first, Index rows, KeyRange run, MatrixView<const double> keys,
+                MatrixView<const double> values) {
+    const auto keys_of = [&](Index i) { return queries_.keys[first + i].within(run); };
+    for (; rows > 0 && keys_of(0).size() == 0; --rows) ++first;
+    if (rows == 0) return;
     KeyRange span = keys_of(0);
-    for (Index i = 1; i < rows_; ++i)
-      span = {std::min(span.first, keys_of(i).first), std::max(span.end, keys_of(i).end)};
-    const Index width = span.end - span.first;
-    std::vector<Index> ends(rows_);
-    for (Index i = 0; i < rows_; ++i) ends[i] = keys_of(i).end;
-    const Reach reach = {ends.data(), span.first};
-    const auto storage = std::make_unique_for_overwrite<double[]>(rows_ * width);
-    const MatrixView<double> weights{storage.get(), rows_, width};
-    multiply({queries_.data(), rows_, depth_},
-             head_.decoded.keys.block(0, span.first, depth_, width), weights, {.wanted_c = reach});
-
-    std::vector<Softmax> softmaxes(rows_);
-    for (Index i = 0; i < rows_; ++i) {
-      const QueryInput input = load_query(i);
-      double* first = weights.row(i) + (input.first - span.first);
-      std::fill(weights.row(i), first, 0);
-      std::fill(first + (input.end - input.first), weights.row(i) + width, 0);
-      softmaxes[i] = weigh_in_doubles(input, head_.decoded, first);
-      if (!nonfinite_columns(input).empty()) softmaxes[i].relative_error = infinity;
+    std::array<Index, tile_rows> ends;
+    for (Index i = 0; i < rows; ++i) {
+      span = span.joined(keys_of(i));
+      ends[i] = keys_of(i).end;
     }
+    const Reach reach = {ends.data(), span.first};
+    const MatrixView<double> weights = {weights_.data(), rows, span.size()};
+    multiply({queries_.query(first).data(), rows, depth_},
+             keys.block(0, span.first - run.first, depth_, span.size()), weights,
+             {.wanted_c = reach});
 
-    std::vector<double> sums(rows_ * depth_);
-    multiply({weights.data, rows_, width}, head_.decoded.values.block(span.first, 0, width, depth_),
-             {sums.data(), rows_, depth_}, {.nonzero_a = reach});
-    for (Index i = 0; i < rows_; ++i)
-      if (!try_set(first_row_ + i, softmaxes[i], std::span(sums).subspan(i * depth_, depth_)))
-        solve_precisely(i);
+    std::array<double, tile_rows> factors;
+    for (Index i = 0; i < rows; ++i) {
+      const KeyRange own = keys_of(i).within(span);
+      double* const start = weights.row(i) + (own.first - span.first);
+      std::fill(weights.row(i), start, 0);
+      std::fill(start + own.size(), weights.row(i) + span.size(), 0);
+      factors[i] = own.size() == 0 ? 1 : weigh(first + i, own, run, start);
+    }
+    multiply({weights.data, rows, span.size()},
+             values.block(span.first - run.first, 0, span.size(), depth_),
+             {terms_.data(), rows, depth_}, {.nonzero_a = reach});
+    for (Index i = 0; i < rows; ++i)
+      scale_and_add(sums_of(first + i), factors[i], &terms_[i * depth_]);
   }
 
-  bool try_set(Index row, const Softmax& softmax, std::span<double> sums) {
-    if (!std::isfinite(softmax.relative_error)) return false;
-    errors_.resize(depth_);
+  double weigh(Index i, KeyRange own, KeyRange run, double* dots) {
+    if (problem_.mask != nullptr || problem_.bias != nullptr)
+      problem_.key_biases_from(queries_.row(i), own.first, std::span(biases_).first(own.size()));
+    // A visible value that is not finite sends the row to the next step.
+    for (const auto& [key, column] : run_.nonfinite_values())
+      if (const Index j = run.first + key - own.first;
+          j >= 0 && j < own.size() && biases_[j] != -infinity)
+        softmaxes_[i].key_norm = infinity;
+    return softmaxes_[i].weigh({dots, dots + own.size()}, biases_.data(),
+                               &run_.key_norms()[own.first - run.first], queries_.scale.head);
+  }
+
+  void set_row(Index i, std::vector<OpenRow>& open_rows) {
+    const Index row = queries_.first_row + i;
+    const Softmax softmax = softmaxes_[i].finish(queries_.query(i), queries_.scale.head);
+    if (!std::isfinite(softmax.relative_error))
+      return open_rows.push_back({i, std::vector<bool>(depth_, true)});
+    const std::span<double> errors(terms_.data(), depth_);
     const double reciprocal = 1 / softmax.total;
-    for (double& sum : sums) sum *= reciprocal;
-    std::ranges::transform(head_.largest_values, errors_.begin(),
+    for (double& sum : sums_of(i)) sum *= reciprocal;
+    std::ranges::transform(largest_values_, errors.begin(),
                            [share = softmax.relative_error](double most) { return share * most; });
     std::vector<Index> open;
-    truth_.y.set_run(row * depth_, sums, errors_, open);
-    return open.empty() && truth_.lse.try_set(row, softmax.lse);
+    queries_.truth.y.set_run(row * depth_, sums_of(i), errors, open);
+    if (open.empty() && queries_.truth.lse.try_set(row, softmax.lse)) return;
+    open_rows.push_back({i, std::vector<bool>(depth_)});
+    for (const Index column : open) open_rows.back().columns[column] = true;
   }
 
-  void solve_precisely(Index i) {
-    const Index row = first_row_ + i;
-    QueryInput input = load_query(i);
-    std::optional<ExactRow> definition;
-    const auto exact = [&]() -> ExactRow& {
-      if (!definition) definition.emplace(problem_, problem_.row_at(row));
-      return *definition;
-    };
-    const auto is_visible = [&](Index key) { return input.biases[key] != -infinity; };
-    // An infinite key may have a score of -inf, and so be hidden after all.
-    if (std::ranges::any_of(head_.nonfinite_keys, is_visible))
-      input.biases = exact().biases().data() + head_.stored.first;
+  std::span<double> sums_of(Index i) { return std::span(sums_).subspan(i * depth_, depth_); }
 
-    std::vector<Ball> y(depth_, Ball{.error = infinity});
-    Ball lse{.error = infinity};
-    if (std::any_of(input.biases + input.first, input.biases + input.end,
-                    [](double bias) { return bias != -infinity; }))
-      lse = estimate_in_double_doubles(input, head_.decoded, y);
-
-    if (!truth_.lse.try_set(row, lse)) truth_.lse.set(row, exact().lse(truth_.lse.format()));
-    const std::vector<bool> nonfinite = nonfinite_columns(input);
-    for (Index d = 0; d < depth_; ++d)
-      if ((!nonfinite.empty() && nonfinite[d]) || !truth_.y.try_set(row * depth_ + d, y[d]))
-        truth_.y.set(row * depth_ + d, exact().y(d, truth_.y.format()));
-  }
-
+  const Queries& queries_;
   const AttentionProblem& problem_;
-  const HeadStorage& head_;
-  Constant scale_;
-  AttentionBuilder& truth_;
-  Index first_row_;
-  Index rows_;
   Index depth_;
-  std::vector<double> queries_;
-  RowBiases<double> biases_;
-  std::vector<double> errors_;
+  Index capacity_;
+  KeyRun run_;
+  std::vector<RunningSoftmax> softmaxes_;
+  std::vector<double> sums_;
+  std::vector<double> largest_values_;  // by column
+  std::vector<double> biases_;
+  std::vector<double> weights_;
+  std::vector<double> terms_;
 };
+
+// The other steps, for a few rows at a time, which share the cost of decoding.
+class PreciseSteps {
+ public:
+  explicit PreciseSteps(const Queries& queries)
+      : queries_(queries),
+        problem_(queries.problem),
+        run_(problem_, queries.row(0), std::min(PreciseSums::run, problem_.keys())) {}
+
+  void solve(std::span<const OpenRow> open) {
+    std::vector<Row> rows;
+    rows.reserve(open.size());
+    for (const auto& [i, columns] : open) {
+      const KeyRange keys = queries_.keys[i];
+      std::vector<double> biases(keys.size());
+      problem_.key_biases_from(queries_.row(i), keys.first, biases);
+      rows.push_back({i, keys, softmax_of(i, std::move(biases)), PreciseSums(columns),
+                      std::vector<bool>(queries_.depth)});
+    }
+    weigh(rows);
+    for (Row& row : rows) hide_infinite_keys(row);
+    for_each_part(rows, &KeyRun::read_values,
+                  [&](Row& row, auto values, Index first, KeyRange own) {
+                    if (row.is_weighed()) add_values(row, values, first, own);
+                  });
+    for (Row& row : rows) set(row);
+  }
+
+ private:
+  struct Row {
+    Index i;
+    KeyRange keys;
+    PreciseSoftmax softmax;
+    PreciseSums sums;
+    std::vector<bool> nonfinite;  // whether each column has a visible v that is not finite
+    Ball lse;
+    std::unique_ptr<ExactRow> definition;
+
+    bool is_weighed() const { return std::isfinite(lse.error); }
+  };
+
+  PreciseSoftmax softmax_of(Index i, std::vector<double> biases) const {
+    return {queries_.query(i), queries_.scale, std::move(biases)};
+  }
+
+  ExactRow& exact(Row& row) const {
+    if (!row.definition) row.definition = std::make_unique<ExactRow>(problem_, queries_.row(row.i));
+    return *row.definition;
+  }
+
+  // Reads each run once. `visit` gets each row that reaches it, what was read, the first key in
+  // common as the row counts, and all those keys as the run counts.
+  template <class Visit>
+  void for_each_part(std::span<Row> rows, MatrixView<const double> (KeyRun::*read)(KeyRange),
+                     Visit visit) {
+    KeyRange reach = {0, 0};
+    for (const Row& row : rows) reach = reach.joined(row.keys);
+    for_each_run(reach, PreciseSums::run, [&](KeyRange run) {
+      const MatrixView<const double> decoded = (run_.*read)(run);
+      for (Row& row : rows)
+        if (const KeyRange own = row.keys.within(run); own.size() > 0)
+          visit(row, decoded, own.first - row.keys.first,
+                KeyRange{own.first - run.first, own.end - run.first});
+    });
+  }
+
+  void weigh(std::span<Row> rows) {
+    for_each_part(rows, &KeyRun::read_keys, [](Row& row, auto keys, Index first, KeyRange own) {
+      row.softmax.score(first, keys.block(0, own.first, keys.rows, own.size()));
+    });
+    for (Row& row : rows) row.lse = row.softmax.weigh();
+  }
+
+  // An infinite key may have a score of -inf, and so be hidden after all.
+  void hide_infinite_keys(Row& row) {
+    if (!std::isnan(row.softmax.magnitude) || exact(row).is_poisoned()) return;
+    const auto biases = std::span(exact(row).biases()).subspan(row.keys.first, row.keys.size());
+    if (std::ranges::equal(biases, row.softmax.biases)) return;
+    row.softmax = softmax_of(row.i, {biases.begin(), biases.end()});
+    row.definition.reset();
+    weigh({&row, 1});
+  }
+
+  void add_values(Row& row, MatrixView<const double> values, Index first, KeyRange own) const {
+    const PreciseSoftmax& softmax = row.softmax;
+    for (const auto& [key, column] : run_.nonfinite_values())
+      if (key >= own.first && key < own.end && softmax.biases[first + key - own.first] != -infinity)
+        row.nonfinite[column] = true;
+    row.sums.add({values.block(own.first, 0, own.size(), values.columns), &softmax.biases[first],
+                  &softmax.heads[first], &softmax.tails[first]});
+  }
+
+  void set(Row& row) const {
+    auto& [y, lse] = queries_.truth;
+    const Index flat = queries_.first_row + row.i;
+    const Index depth = queries_.depth;
+    if (!lse.try_set(flat, row.lse)) lse.set(flat, exact(row).lse(lse.format()));
+    std::vector<bool> open = row.sums.wanted;
+    if (row.is_weighed()) {
+      std::vector<Ball> estimates(depth);
+      row.sums.divide(row.softmax, estimates);
+      for (Index d = 0; d < depth; ++d)
+        open[d] = open[d] && !row.nonfinite[d] && !y.try_set(flat * depth + d, estimates[d]);
+      if (std::ranges::any_of(open, std::identity()))
+        settle_ties(problem_, flat, row.softmax, estimates, open, y);
+    }
+    for (Index d = 0; d < depth; ++d)
+      if (open[d] || row.nonfinite[d]) y.set(flat * depth + d, exact(row).y(d, y.format()));
+    row.definition.reset();
+  }
+
+  const Queries& queries_;
+  const AttentionProblem& problem_;
+  KeyRun run_;
+};
+
+void solve(Queries queries) {
+  queries.read();
+  const AttentionProblem& problem = queries.problem;
+  const int size = size_of(problem.q.dtype());
+  std::vector<OpenRow> open;
+  if (size == 2) open = DoubleStep(queries).solve();
+  for (Index i = 0; size > 2 && i < queries.rows; ++i)
+    open.push_back({i, std::vector<bool>(queries.depth, true)});
+  if (open.empty()) return;
+
+  // A row holds three doubles for each key. Together they get an eighth of the bytes of the head's
+  // keys and values, or 8 MiB.
+  const Index keys = std::max<Index>(problem.keys(), 1);
+  const Index bytes = std::max(keys * queries.depth * size / 4, Index{8} << 20);
+  const Index together = std::clamp<Index>(bytes / (24 * keys), 1, 32);
+  PreciseSteps steps(queries);
+  for (Index first = 0; first < std::ssize(open); first += together)
+    steps.solve(std::span(open).subspan(first, std::min(together, std::ssize(open) - first)));
+}
 
 }  // namespace
 
@@ -232,12 +314,13 @@ AttentionTruth attention(const AttentionProblem& problem) {
   const Constant scale = scale_of(problem);
   const Index heads = problem.batches() * problem.key_heads();
   const Index rows_per_head = truth.lse.size() / heads;
-  // A tile's scores take at most 16 MiB, unless a single row is larger.
-  const Index tile_rows = std::clamp<Index>((Index{1} << 21) / (problem.keys() + 1), 1, 96);
-  for_each_index(heads, [&](Index index) {
-    const HeadStorage head(problem, index / problem.key_heads(), index % problem.key_heads());
-    for_each_block(rows_per_head, tile_rows, [&](Index first, Index end) {
-      TileSolver(problem, head, scale, truth, index * rows_per_head + first, end - first).solve();
+  // Each task decodes its head anew, so it takes many rows, if that leaves work for other threads.
+  const Index tiles = std::clamp<Index>(truth.lse.size() / tile_rows / 4, 1, 6);
+  const Index tasks = divide_up(rows_per_head, tiles * tile_rows);
+  const Index task_rows = divide_up(rows_per_head, tasks);
+  for_each_index(heads, [&](Index head) {
+    for_each_block(rows_per_head, task_rows, [&](Index first, Index end) {
+      solve({problem, scale, truth, head * rows_per_head + first, end - first});
     });
   });
   return std::move(truth).finish();

@@ -21,6 +21,17 @@ struct Window {
 struct KeyRange {
   Index first;
   Index end;
+
+  Index size() const { return end - first; }
+  // Its keys that `other` has too. If there are none, the result still lies within `other`.
+  KeyRange within(KeyRange other) const {
+    return {std::clamp(first, other.first, other.end), std::clamp(end, other.first, other.end)};
+  }
+  // The least range that holds the keys of both.
+  KeyRange joined(KeyRange other) const {
+    if (size() == 0 || other.size() == 0) return size() == 0 ? other : *this;
+    return {std::min(first, other.first), std::max(end, other.end)};
+  }
 };
 
 // One query of one head.
@@ -64,6 +75,8 @@ struct AttentionProblem {
   KeyRange reachable_keys(const QueryRow& row) const;
   // The bias of each of the Sk keys (0 without one), and -inf for each key that is not visible.
   void key_biases(const QueryRow& row, std::span<double> out) const;
+  // The same for as many keys as `out` holds, from `first_key` on.
+  void key_biases_from(const QueryRow& row, Index first_key, std::span<double> out) const;
 };
 
 const Signature& attention_signature();

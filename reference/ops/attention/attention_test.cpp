@@ -5,6 +5,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "reference/ops/attention/key_run.hpp"
+#include "reference/ops/attention/ties.hpp"
 #include "reference/testing.hpp"
 
 namespace lastbit::testing {
@@ -273,6 +275,124 @@ TEST(Attention, FastPathMatchesBesideRoundingBoundaries) {
         generate(DType::f64, {96, 2}, [&] { return random.sign() * random.log_uniform(-70, 0); }));
     expect_fast_path_matches(inputs);
   }
+}
+
+TEST(Attention, FastPathMatchesOverManyRunsOfKeys) {
+  // The top score rises or falls from run to run, slowly or past each step's cutoff. Halfway the
+  // values grow huge, and one is not finite.
+  Random random(6);
+  constexpr Index keys = 700;
+  for (const DType dtype : wide_dtypes)
+    for (const double slope : {0.01, -0.01, 1.5}) {
+      Inputs inputs = random_inputs(random, dtype, {1, 1, 3, 5}, {1, 1, keys, 5});
+      double key = 0;
+      inputs.set_bias(generate(DType::f32, {keys}, [&] { return slope * key++; }));
+      inputs.set_mask(generate(DType::boolean, {3, keys}, [&] { return random.below(3) != 0; }));
+      inputs.set_range({37}, {keys - 2});
+      inputs.v.set(5 * 400, format_of(dtype).max);
+      if (slope < 0) inputs.v.set(5 * 530 + 1, inf);
+      expect_fast_path_matches(inputs);
+    }
+}
+
+// Each key stands several times, in any order, with values that add up to nothing in column 0, to a
+// midpoint's multiple in column 1 and to a constant's in column 2. The keys differ only where q is
+// 0 or, if `mirrored`, by swapping two elements where q has equal ones.
+Inputs tied_inputs(Random& random, DType dtype, bool mirrored) {
+  constexpr Index depth = 5;
+  const Format& format = format_of(dtype);
+  std::vector<std::array<std::array<double, depth>, 2>> pairs;
+  for (int group = 0; group < 30; ++group) {
+    std::array<double, depth> key;
+    for (double& element : key) element = random.uniform(-2, 2);
+    for (Index copies = 1 + random.below(3); copies > 0; --copies) {
+      const double value = format.round(random.sign() * random.log_uniform(-9, 9));
+      pairs.push_back({key, {value, 3, 0.75, random.uniform(-1, 1), 0}});
+      key[0] = random.uniform(-2, 2);
+      if (mirrored) std::swap(key[1], key[2]);
+      pairs.push_back({key, {-value, format.step(3, 1), 0.75, random.uniform(-1, 1), 0}});
+    }
+  }
+  for (Index i = 1; i < std::ssize(pairs); ++i) std::swap(pairs[i], pairs[random.below(i + 1)]);
+  std::array<std::vector<double>, 2> kv;
+  for (const auto& pair : pairs)
+    for (const int i : {0, 1}) kv[i].insert(kv[i].end(), pair[i].begin(), pair[i].end());
+  const double same = random.uniform(-2, 2);
+  return {one_head(dtype, depth, {0, same, same, 0.3, -1, 0, 0, 0, 0, 0}),
+          one_head(dtype, depth, kv[0]), one_head(dtype, depth, kv[1])};
+}
+
+TEST(Attention, TiesAreSettledWithoutTheDefinition) {
+  Random random(7);
+  for (const DType dtype : wide_dtypes)
+    for (const bool mirrored : {false, true}) {
+      const Inputs inputs = tied_inputs(random, dtype, mirrored);
+      expect_fast_path_matches(inputs);
+      if (dtype == DType::f64 && mirrored) continue;
+      const Index keys = inputs.problem.keys();
+      std::vector<double> query(5);
+      inputs.q.read(0, query);
+      PreciseSoftmax softmax(query, {1, 0}, std::vector<double>(keys));
+      KeyRun run(inputs.problem, {0, 0, 0}, keys);
+      softmax.score(0, run.read_keys({0, keys}));
+      softmax.weigh();
+      const double half_step = format_of(dtype).ulp(3.0) / 2;
+      const std::vector<Ball> y = {{.error = 1}, {3, half_step, 1e-30}, {}, {}, {}};
+      std::vector<bool> open = {true, true, false, false, false};
+      TruthBuilder truth(dtype, {5});
+      settle_ties(inputs.problem, 0, softmax, y, open, truth);
+      EXPECT_EQ(open, std::vector<bool>(5));
+    }
+}
+
+TEST(Attention, FastPathMatchesWhereValuesAllButCancel) {
+  Random random(8);
+  for (const DType dtype : wide_dtypes)
+    for (int round = 0; round < 12; ++round) {
+      Inputs inputs = tied_inputs(random, dtype, round % 2 == 0);
+      const Format& format = format_of(dtype);
+      const Index keys = inputs.problem.keys();
+      const Index key = random.below(keys);
+      inputs.set_bias(Tensor(DType::f64, {keys}));
+      if (round % 4 == 0) inputs.bias.set(key, random.one_of({0x1p-200, 0x1p-90, -inf}));
+      if (round % 4 == 1) inputs.k.set(5 * key + 3, format.step(inputs.k.at(5 * key + 3), 1));
+      if (round % 4 == 2) inputs.v.set(5 * key, format.step(inputs.v.at(5 * key), 1));
+      // Only the faintest keys then leave anything.
+      if (round % 4 == 3)
+        for (Index j = 0; j < keys; ++j)
+          if (inputs.k.at(5 * j + 3) == inputs.k.at(5 * key + 3))
+            inputs.bias.set(j, random.one_of({-100, -101, -1e9}));
+      expect_fast_path_matches(inputs);
+    }
+}
+
+TEST(Attention, ATieIsNotAssumedFromRoundedScoresOrSums) {
+  // The scores differ by 2^-400, and then the values' sum needs three doubles.
+  const Inputs scores(one_head(DType::f64, 3, {1, 1, 1}),
+                      one_head(DType::f64, 3, {1, 0x1p-70, 0x1p-400, 1, 0x1p-70, 0}),
+                      one_head(DType::f64, 3, {1, -1, 0, -1, 1, 0}));
+  expect_fast_path_matches(scores);
+  std::vector<double> values = {-0x1p100, -1, 0x1p-100, 1, 0x1p100};
+  do {
+    expect_fast_path_matches(with_scores(DType::f32, {1, 1, 1, 1, 1}, values));
+  } while (std::ranges::next_permutation(values).found);
+}
+
+TEST(Attention, AWholeDecodedHeadGivesTheSameEstimates) {
+  Random random(9);
+  const Inputs inputs = random_inputs(random, DType::bf16, {1, 1, 1, 3}, {1, 1, 9, 3});
+  KeyRun run(inputs.problem, {0, 0, 0}, 9);
+  const DecodedHead head = {run.read_keys({0, 9}), run.read_values({0, 9}), run.key_norms()};
+  const std::vector<double> query = inputs.q.values();
+  const std::vector<double> biases(9);
+  const QueryInput input = {query, {1 / std::sqrt(3.0), 0}, biases.data(), 0, 9};
+  const AttentionTruth truth = attention(inputs.problem);
+  std::vector<Ball> y(3);
+  EXPECT_NEAR(estimate_in_double_doubles(input, head, y).head, truth.lse.value(0), 1e-9);
+  EXPECT_NEAR(std::ldexp(y[2].head, y[2].exponent), truth.y.value(2), 1e-9);
+  std::vector<double> dots(9);
+  multiply({query.data(), 1, 3}, head.keys, {dots.data(), 1, 9});
+  EXPECT_NEAR(weigh_in_doubles(input, head, dots.data()).lse.head, truth.lse.value(0), 1e-9);
 }
 
 TEST(Attention, ThreadsChangeNothing) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <span>
 
 #include "reference/exact/product.hpp"
@@ -17,6 +18,11 @@ struct DecodedHead {
   MatrixView<const double> values;  // [keys, D]
   std::span<const double> key_norms;
 };
+
+// The estimates' bounds are first-order. They hold, with this margin, while a weight's error is
+// below the limit.
+inline constexpr double first_order_margin = 1.01;
+inline constexpr double weight_error_limit = 0x1p-20;
 
 // An upper bound on the Euclidean norm, which is infinite unless every element is finite.
 double norm_bound(std::span<const double> vector);
@@ -39,7 +45,23 @@ struct Softmax {
   Ball lse;
 };
 
-// Turns q . k for keys [first, end) into weights, in place and in doubles. For 16-bit inputs.
+// One query's softmax in doubles, taken a run of keys at a time. For 16-bit inputs.
+struct RunningSoftmax {
+  // Turns each q . k of a run into a weight, in place. Returns the factor that brings sums over
+  // earlier runs to the scale of these weights. `key_norms` is padded as a DecodedHead's are.
+  double weigh(std::span<double> dots, const double* biases, const double* key_norms, double scale);
+  // Its error assumes that each run's sums were multiplied by that factor and added to the next.
+  Softmax finish(std::span<const double> query, double scale) const;
+
+  double top = -std::numeric_limits<double>::infinity();
+  double total = 0;
+  double key_norm = 0;  // the largest of a visible key; NaN if a score is not finite
+  Index longest_run = 0;
+  Index runs = 0;
+  Index rescalings = 0;
+};
+
+// The same for keys [first, end) as one run.
 Softmax weigh_in_doubles(const QueryInput& input, const DecodedHead& head, double* dots);
 
 // Encloses the row's y, and returns its lse, in double-doubles. It needs a visible key.

@@ -104,12 +104,17 @@ KeyRange AttentionProblem::reachable_keys(const QueryRow& row) const {
 }
 
 void AttentionProblem::key_biases(const QueryRow& row, std::span<double> out) const {
+  key_biases_from(row, 0, out);
+}
+
+void AttentionProblem::key_biases_from(const QueryRow& row, Index first_key,
+                                       std::span<double> out) const {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
-  const auto [first, end] = reachable_keys(row);
-  std::ranges::fill(out.first(first), hidden);
-  std::ranges::fill(out.subspan(end), hidden);
+  const auto [first, end] = reachable_keys(row).within({first_key, first_key + std::ssize(out)});
+  std::ranges::fill(out.first(first - first_key), hidden);
+  std::ranges::fill(out.subspan(end - first_key), hidden);
   if (first == end) return;
-  const std::span<double> reachable = out.subspan(first, end - first);
+  const std::span<double> reachable = out.subspan(first - first_key, end - first);
   if (bias == nullptr)
     std::ranges::fill(reachable, 0);
   else if (const BroadcastRow biases(*bias, row); biases.step == 0)
@@ -120,7 +125,7 @@ void AttentionProblem::key_biases(const QueryRow& row, std::span<double> out) co
   const BroadcastRow flags(*mask, row);
   const std::byte* keeps = mask->bytes().data() + flags.first;
   for (Index j = first; j < end; ++j)
-    if (keeps[j * flags.step] == std::byte{0}) out[j] = hidden;
+    if (keeps[j * flags.step] == std::byte{0}) out[j - first_key] = hidden;
 }
 
 }  // namespace lastbit
