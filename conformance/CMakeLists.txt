@@ -22,6 +22,7 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Rel
 # GCC vectorises the bounds' inner loops only at -O3.
 set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
   ops/attention/bound.cpp
+  ops/attention/key_head.cpp ops/attention/row_block.cpp
   ops/attention/head_sums.cpp ops/fp8_gemm/bound.cpp ops/fp8_gemm/magnitudes.cpp
   ops/fp8_gemm/terms.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 

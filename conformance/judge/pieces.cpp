@@ -9,17 +9,18 @@ namespace lastbit {
 Pieces::Pieces(const Case& problem, std::optional<Index> most_elements) : problem_(problem) {
   const Operation& operation = operation_named(problem.op);
   const Shape shape = operation.outputs(problem).front().shape;
-  Cutting cutting =
+  cutting_ =
       operation.cutting != nullptr ? operation.cutting(problem) : Cutting{Shape(shape.size(), 0)};
-  cutting.most_elements = most_elements.value_or(cutting.most_elements);
-  regions_ = regions_of(shape, cutting);
+  cutting_.most_elements = most_elements.value_or(cutting_.most_elements);
+  regions_ = regions_of(shape, cutting_);
 }
 
 void Pieces::for_each(const std::function<void(const Piece&)>& visit) {
   if (count() == 1) return visit({problem_, truth(), regions_.front()});
   for (const Region& region : regions_) {
-    const Case piece = {problem_.id, problem_.op, problem_.params,
-                        operation_named(problem_.op).inputs_for(problem_, region)};
+    Case piece = {problem_.id, problem_.op, problem_.params,
+                  operation_named(problem_.op).inputs_for(problem_, region)};
+    if (cutting_.restate != nullptr) cutting_.restate(problem_, region, piece);
     visit({piece, truth_of(piece), region});
   }
 }

@@ -30,6 +30,7 @@ class Pieces {
 
  private:
   const Case& problem_;
+  Cutting cutting_;
   std::vector<Region> regions_;
   std::optional<Truth> truth_;
 };

@@ -4,6 +4,8 @@
 
 namespace lastbit {
 
+struct Case;
+
 // A box of a tensor's elements. It also serves a tensor that has only its leading axes.
 struct Region {
   Shape first;
@@ -31,6 +33,8 @@ struct Cutting {
   Shape runs;
   // With its truth and bounds, an element takes some 30 bytes.
   Index most_elements = Index{1} << 22;
+  // Where an axis is cut whose positions matter, it changes a piece to make up for that.
+  void (*restate)(const Case& whole, const Region&, Case& piece) = nullptr;
 };
 
 // On the last two axes every region starts at a multiple of this, so that error maps line up.

@@ -38,6 +38,7 @@ lastbit_test(inputs_test SOURCES ../generate/shapes_test.cpp ../io/numpy_file_te
 
 lastbit_test(screen_test
   SOURCES ../judge/screen_test.cpp ../ops/attention/float_sums_test.cpp ../../reference/testing.cpp
+    ../ops/attention/long_head_test.cpp
   LIBRARIES lastbit_conformance PkgConfig::highway TBB::tbb)
 
 lastbit_test(excess_test SOURCES ../judge/excess_test.cpp

@@ -5,13 +5,6 @@
 #include <cmath>
 
 namespace lastbit {
-namespace {
-
-constexpr double small_error = ScoreErrors::small;
-// Keeps products of exponentials finite. An influence this large is capped by the values' range.
-constexpr double largest_log = 300;
-
-}  // namespace
 
 AttentionModel::AttentionModel(const Contract& contract, DType input, Index depth)
     : depth_(depth), precision_(contract, input, contract.attention.compute) {
@@ -54,48 +47,15 @@ double AttentionModel::sum_factor(Index terms) const {
   return std::max(plain, on_unit) + 4 * precision_.u_a;
 }
 
-RowErrors AttentionModel::weigh(std::span<ScoredKey> keys) const {
-  const double top = std::ranges::max_element(keys, {}, &ScoredKey::score)->score;
-  double sum = 0;
-  for (ScoredKey& key : keys) sum += key.weight = std::exp(key.score - top);
-  const double log_sum = std::log(sum);
-  const auto log_weight = [&](const ScoredKey& key) { return key.score - top - log_sum; };
-
-  RowErrors row = {.keys = std::ssize(keys), .top_weight = 1 / sum};
-  double shrunk = 0;  // sum p_j * exp(-r_j)
-  double log_largest_shrunk = -INFINITY;
-  double log_largest_grown = -INFINITY;
-  for (ScoredKey& key : keys) {
-    key.weight /= sum;
-    const double arithmetic =
-        score_errors_.per_magnitude * key.magnitude +
-        score_errors_.per_size * (std::abs(key.bias) + std::abs(key.score) + std::abs(top)) +
-        (key.bias != 0 ? score_errors_.per_biased_score * std::abs(key.score) : 0);
-    key.error = arithmetic + score_errors_.of_exp;
-    shrunk += key.weight * (key.error < small_error ? 1 - key.error : std::exp(-key.error));
-    log_largest_shrunk = std::max(log_largest_shrunk, log_weight(key) - key.error);
-    log_largest_grown = std::max(log_largest_grown, log_weight(key) + key.error);
-    row.mean_gap += key.weight * (top - key.score);
-    if (key.weight > 0) row.leaning_share = std::max(row.leaning_share, arithmetic / key.error);
-  }
-
-  const double log_shrunk = std::max(std::log(shrunk), log_largest_shrunk);
-  const double stretch = std::exp(std::min(-log_shrunk, largest_log));
-  double growth = 0;  // sum p_j * expm1(r_j)
-  for (ScoredKey& key : keys) {
-    const double r = key.error;
-    const auto grown_over = [&](double log_divisor) {
-      return -std::expm1(-r) * std::exp(std::min(log_weight(key) + r - log_divisor, largest_log));
-    };
-    const double grown = r < small_error ? key.weight * r * (1 + r * (0.5 + r)) : grown_over(0);
-    key.influence = r < small_error ? grown * stretch : grown_over(log_shrunk);
-    growth += grown;
-  }
-  const auto n = static_cast<double>(keys.size());
-  row.lse_bound = lse_bound(
-      log_largest_grown < largest_log ? std::log1p(growth) : log_largest_grown + std::log(n),
-      row.keys, top + log_sum);
-  return row;
+std::optional<RowErrors> AttentionModel::errors_of(const std::optional<OrdinarySums>& sums) const {
+  if (!sums) return std::nullopt;
+  return RowErrors{
+      .keys = sums->keys,
+      .lse_bound = lse_bound(sums->log_growth, sums->keys,
+                             std::abs(sums->top + std::log(sums->total)) + sums->lse_error),
+      .leaning_share = sums->largest_arithmetic / (sums->largest_arithmetic + score_errors_.of_exp),
+      .top_weight = 1 / sums->total,
+      .mean_gap = sums->mean_gap};
 }
 
 double AttentionModel::query_floor(double scale) const {

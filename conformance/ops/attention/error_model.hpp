@@ -50,6 +50,7 @@ struct OrdinarySums {
   double mean_gap = 0;
   double largest_arithmetic = 0;  // of r_j - of_exp
   double lse_error = 0;           // of top + log(total)
+  double log_growth = 0;          // at least log(1 + growth), even where growth was capped
 };
 
 struct RowErrors {
@@ -79,8 +80,10 @@ class AttentionModel {
 
   // The keys' scores must be finite, and there must be one.
   RowErrors weigh(std::span<ScoredKey> keys) const;
-  // The same, much faster. It leaves the row alone unless there is a visible key, and each has a
-  // score far from overflow and a small error.
+  // The same in place. It leaves the row alone unless there is a visible key, and each has a score
+  // far from overflow.
+  std::optional<RowErrors> weigh_if_safe(const DenseRow& row) const;
+  // The same, if each also has a small error.
   std::optional<RowErrors> weigh_if_ordinary(const DenseRow& row) const;
   // From sums that were added up in float. The results are raised a little to cover that, and each
   // influence is a fit factor for a narrow HeadSums. If it returns nothing, the row is spoilt.

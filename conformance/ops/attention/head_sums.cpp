@@ -101,7 +101,8 @@ HeadSums::HeadSums(std::vector<double> k, std::vector<double> v, Index depth, do
 
 HeadSums::HeadSums(std::vector<float> k, std::vector<float> v, Index depth, double floor)
     : depth_(depth), k_stride_(stride_for(std::ssize(k) / depth)), floor_(floor) {
-  if (std::max(std::ssize(k) / depth, depth) <= most_narrow_keys && all_fit(k) && all_fit(v))
+  const Index keys = std::max(std::ssize(k), std::ssize(v)) / depth;
+  if (std::max(keys, depth) <= most_narrow_keys && all_fit(k) && all_fit(v))
     narrow_ = arranged(std::move(k), std::move(v));
   else
     wide_ = arranged(mapped<double>(k), mapped<double>(v));
@@ -150,8 +151,8 @@ void HeadSums::multiply_keys(std::span<const T> q, Index first_key, MatrixView<T
 }
 
 void HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView<double> dots,
-                          MatrixView<double> magnitudes) const {
-  multiply_keys(q, first_key, dots, magnitudes, {});
+                          MatrixView<double> magnitudes, Reach wanted) const {
+  multiply_keys(q, first_key, dots, magnitudes, wanted);
 }
 
 bool HeadSums::sum_scores(std::span<const double> q, Index first_key, MatrixView<float> dots,

@@ -19,8 +19,8 @@ class HeadSums {
   // A factor of a sum in float is 0, or has a size between this and its reciprocal.
   static constexpr float least_narrow = 0x1p-50F;
 
-  // Each has a row of `depth` for each key, and v is finite. Nonzero magnitudes count as at least
-  // `floor`.
+  // Each has a row of `depth` for each key, or is empty if its sums are not needed, and v is
+  // finite. Nonzero magnitudes count as at least `floor`.
   HeadSums(std::vector<double> k, std::vector<double> v, Index depth, double floor,
            bool may_narrow);
   // The same with `may_narrow`, which spares a copy.
@@ -36,9 +36,9 @@ class HeadSums {
     return {wide().v_magnitudes.data() + first_key * depth_, keys, depth_};
   }
 
-  // q * k and |q| * |k|, with a column for each key from `first_key` on. All are contiguous.
+  // q * k and |q| * |k|, with a column for each key from `first_key` on.
   void sum_scores(std::span<const double> q, Index first_key, MatrixView<double> dots,
-                  MatrixView<double> magnitudes) const;
+                  MatrixView<double> magnitudes, Reach wanted = {}) const;
   // Rounded as `multiply` rounds. It returns false unless the head is narrow and q fits too.
   bool sum_scores(std::span<const double> q, Index first_key, MatrixView<float> dots,
                   MatrixView<float> magnitudes, Reach wanted = {}) const;
