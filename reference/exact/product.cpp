@@ -75,23 +75,30 @@ struct Blocked {
     }
   }
 
+  // The extra row keeps the panels from sharing the cache's sets.
+  static constexpr Index panel_rows(Index depth) { return depth + 1; }
+
   // Lays a block of b out as panels of [depth, tile_columns], padded with zeros.
   static void pack(MatrixView<const T> b, bool transposed, T* HWY_RESTRICT packed) {
     const Index depth = transposed ? b.columns : b.rows;
     const Index columns = transposed ? b.rows : b.columns;
-    for (Index first = 0; first < columns; first += tile_columns, packed += depth * tile_columns) {
+    // Reading each row from end to end lets the processor prefetch it.
+    const Index whole = transposed ? 0 : columns / tile_columns * tile_columns;
+    for (Index k = 0; k < depth; ++k)
+      for (Index first = 0; first < whole; first += tile_columns)
+#pragma GCC unroll 4
+        for (Index j = 0; j < tile_columns; j += lanes)
+          hn::Store(hn::LoadU(tag, b.row(k) + first + j), tag,
+                    packed + first * panel_rows(depth) + k * tile_columns + j);
+    for (Index first = whole; first < columns; first += tile_columns) {
       const Index width = std::min(tile_columns, columns - first);
-      if (width < tile_columns) std::fill_n(packed, depth * tile_columns, T{0});
-      if (transposed) {
-        pack_transposed(b.block(first, 0, width, depth), packed);
-      } else if (width < tile_columns) {
+      T* const panel = packed + first * panel_rows(depth);
+      if (width < tile_columns) std::fill_n(panel, depth * tile_columns, T{0});
+      if (transposed)
+        pack_transposed(b.block(first, 0, width, depth), panel);
+      else
         for (Index k = 0; k < depth; ++k)
-          std::copy_n(b.row(k) + first, width, packed + k * tile_columns);
-      } else {
-        for (Index k = 0; k < depth; ++k)
-          for (Index j = 0; j < tile_columns; j += lanes)
-            hn::Store(hn::LoadU(tag, b.row(k) + first + j), tag, packed + k * tile_columns + j);
-      }
+          std::copy_n(b.row(k) + first, width, panel + k * tile_columns);
     }
   }
 
@@ -145,7 +152,7 @@ struct Blocked {
       const Index wanted = options.wanted_c.from(row, 0).of(height, c.columns);
       for (Index column = 0; column < wanted; column += tile_columns) {
         const Index width = std::min(tile_columns, c.columns - column);
-        const T* panel = packed + column * a.columns;
+        const T* panel = packed + column * panel_rows(a.columns);
         if (height == tile_rows && width == tile_columns) {
           multiply_tile(left, panel, c.row(row) + column, c.stride, accumulate);
           continue;
@@ -163,7 +170,8 @@ struct Blocked {
 
   static void multiply(MatrixView<const T> a, MatrixView<const T> b, MatrixView<Out> c,
                        ProductOptions options) {
-    thread_local const auto packed = hwy::AllocateAligned<T>(block_depth * block_columns);
+    thread_local const auto packed =
+        hwy::AllocateAligned<T>(panel_rows(block_depth) * block_columns);
     if (!packed) throw std::bad_alloc();
     for (Index k = 0; k < a.columns; k += block_depth) {
       const Index depth = std::min(block_depth, a.columns - k);

@@ -62,13 +62,12 @@ void round_run_to(const Format& format, std::span<const double> centres,
     const Lanes radius = hn::IfThenZeroElse(
         exact, hn::Max(error * per_ulp * all(1 + 0x1p-20), all(std::numeric_limits<float>::min())));
 
-    HWY_ALIGN std::int64_t lane_patterns[lane_count];
+    const hn::Rebind<Pattern, Tag> pattern_tag;
     HWY_ALIGN float lane_radii[lane_count];
     Pattern narrowed[lane_count];
-    hn::Store(pattern, integer_tag, lane_patterns);
+    hn::StoreU(hn::TruncateTo(pattern_tag, hn::BitCast(hn::RebindToUnsigned<Tag>(), pattern)),
+               pattern_tag, narrowed);
     hn::StoreU(hn::DemoteTo(float_tag, radius), float_tag, lane_radii);
-    for (Index lane = 0; lane < lane_count; ++lane)
-      narrowed[lane] = static_cast<Pattern>(lane_patterns[lane]);
     store_some(offset, offsets + i, count);
     copy_some(lane_radii, radii + i, count);
     copy_some(narrowed, patterns + i * sizeof(Pattern), count);

@@ -2,70 +2,62 @@
 #include <bit>
 #include <cmath>
 
-#include "conformance/contract/precision.hpp"
+#include "conformance/ops/fp8_gemm/error_model.hpp"
 #include "conformance/ops/fp8_gemm/fp8_gemm.hpp"
 #include "conformance/ops/fp8_gemm/terms.hpp"
 #include "reference/core/memory.hpp"
+#include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 
 namespace lastbit {
 namespace {
 
-constexpr Index tile_rows = 512;
-constexpr Index tile_columns = 1024;
+constexpr Index tile_rows = 1024;
+constexpr Index tile_columns = 512;
 
-// How the declared accumulator errs on sums of K products.
-struct Summation {
-  const Format& accumulator;
-  double factor;     // of sum|a*b|
-  double underflow;  // absolute, before scaling
-  int exact_bits;    // it adds exactly while the terms and their total span no more
+// Consecutive elements of one row. The scales and biases are magnitudes.
+template <class T>
+struct RowRun {
+  std::span<const T> sums;  // of |a*b|
+  double upward;            // covers their roundings
+  double row_scale;
+  const double* scales;
+  const double* biases;
+
+  double bound(const GemmModel& model, Index i, bool exact = false) const {
+    const double size = sums[i] * upward;
+    return model.error(exact ? 0 : model.factor * size + model.underflow, size,
+                       row_scale * scales[i], biases[i]);
+  }
 };
 
-const std::optional<MatrixUnit>& unit_of(const Contract& contract) {
-  return contract.fp8_unit ? contract.fp8_unit : contract.half_unit;
-}
-
-Summation summation_of(const Contract& contract, const Precision& precision, Index k) {
-  const Format& accumulator = precision.accumulator;
-  const Index interval = contract.gemm.promotion_interval;
-  // No FP8 product is anywhere near f32's subnormals.
-  const double underflow =
-      accumulator.dtype == DType::f16 ? static_cast<double>(k) * accumulator.min_subnormal() : 0;
-  if (const auto& unit = unit_of(contract))
-    return {accumulator, unit_error_factor(*unit, accumulator, k, interval), underflow,
-            exact_bits(*unit, accumulator)};
-  // Each of K additions errs by at most u_a of a partial sum, and so of sum|a*b|. Any order.
-  const double factor = interval == 0 ? static_cast<double>(k) * precision.u_a
-                                      : static_cast<double>(std::min(k, interval)) * precision.u_a +
-                                            static_cast<double>(divide_up(k, interval)) * 0x1p-23;
-  return {accumulator, factor, underflow, accumulator.fraction_bits + 1};
-}
-
-// A matrix unit aligns a subnormal operand as if it were the smallest normal.
-double operand_floor(const Contract& contract, const Tensor& operand) {
-  if (!unit_of(contract)) return 0;
-  const bool widened = !contract.fp8_unit || contract.fp8_unit->form == UnitForm::widened;
-  return std::max(operand.format().min_normal(), widened ? format_of(DType::f16).min_normal() : 0);
+// Returns the least sum, or 0 if any bound is not finite or any sum is above `limit`.
+template <class T>
+LASTBIT_VECTORISED T fill_bounds(const GemmModel& model, RowRun<T> run, double limit,
+                                 double* __restrict bounds) {
+  std::int64_t ordinary = 0;
+  for (Index i = 0; i < std::ssize(run.sums); ++i) {
+    bounds[i] = run.bound(model, i);
+    ordinary += (bounds[i] < INFINITY ? 1 : 0) & (run.sums[i] <= limit ? 1 : 0);
+  }
+  // Numbers that are not negative have the order of their bits.
+  using Bits = std::conditional_t<std::is_same_v<T, float>, std::int32_t, std::int64_t>;
+  Bits least = std::numeric_limits<Bits>::max();
+  for (const T sum : run.sums) least = std::min(least, std::bit_cast<Bits>(sum));
+  return ordinary == std::ssize(run.sums) ? std::bit_cast<T>(least) : 0;
 }
 
 // The bounds of one group. Sum|a*b| is added up in T.
 template <class T>
 class GroupBounds {
  public:
-  GroupBounds(const GemmProblem& gemm, const Contract& contract, Index group, Allowance& y)
+  GroupBounds(const GemmProblem& gemm, const GemmModel& model, Index group, Allowance& y)
       : gemm_(gemm),
+        model_(model),
         group_(group),
         y_(y),
-        scales_operands_(contract.gemm.scales_operands),
-        precision_(contract, gemm.a.dtype()),
-        sum_(summation_of(contract, precision_, gemm.k())),
-        u_bias_(contract.gemm.rounds_before_bias && gemm.bias != nullptr
-                    ? gemm.bias->format().unit_roundoff()
-                    : 0),
-        tiny_(2 * precision_.tiny + (u_bias_ > 0 ? gemm.bias->format().min_subnormal() : 0)),
-        a_(gemm.a, group, operand_floor(contract, gemm.a)),
-        b_(gemm.b, group, operand_floor(contract, gemm.b)),
+        a_(gemm.a, group, model.a_floor),
+        b_(gemm.b, group, model.b_floor),
         scales_(gemm.n()),
         biases_(gemm.n()) {
     for (Index column = 0; column < gemm.n(); ++column) {
@@ -110,57 +102,43 @@ class GroupBounds {
                 std::span<const T> sums) {
     const Index first = (group_ * gemm_.m() + row) * gemm_.n() + first_column;
     double* const bounds = &y_.bound[first];
-    const double* const scales = &scales_[first_column];
-    const double* const biases = &biases_[first_column];
-    const double row_scale = std::abs(gemm_.row_scale(group_, row));
     // A rounded sum of K positive terms falls short by a factor of under 1 + 2Ku, if Ku < 1/2.
-    const double upward = 1 + static_cast<double>(gemm_.k()) * std::numeric_limits<T>::epsilon();
-    // Two scales, the bias and its conversion round once each.
-    const double u_epilogue = 4 * precision_.u_c + u_bias_;
-    const auto bound = [=, tiny = tiny_](Index i, double factor, double underflow) {
-      const double scale = row_scale * scales[i];
-      const double magnitude = sums[i] * upward;
-      return scale * (factor * magnitude + underflow) +
-             u_epilogue * (scale * magnitude + biases[i]) + tiny;
+    const RowRun<T> run = {
+        sums, 1 + static_cast<double>(gemm_.k()) * std::numeric_limits<T>::epsilon(),
+        std::abs(gemm_.row_scale(group_, row)), &scales_[first_column], &biases_[first_column]};
+    const Format& accumulator = model_.adder.accumulator;
+    const T least = fill_bounds(model_, run, accumulator.max, bounds);
+    if (model_.scales_operands) return allow_scaled_operands(first, run);
+
+    // If every term is a multiple of this power of two, T too has added them exactly.
+    const auto exponent_for = [finest = accumulator.min_exponent - accumulator.fraction_bits,
+                               bits = exact_bits_](double sum) {
+      return std::max(static_cast<int>(std::bit_cast<std::uint64_t>(sum) >> 52) - 1022 - bits,
+                      finest);
     };
-    const double factor = sum_.factor;
-    const double underflow = sum_.underflow;
-    for (Index i = 0; i < std::ssize(sums); ++i) bounds[i] = bound(i, factor, underflow);
-
-    if (scales_operands_) return allow_scaled_operands(first, row_scale, scales, sums);
-
-    const Format& accumulator = sum_.accumulator;
-    const int finest = accumulator.min_exponent - accumulator.fraction_bits;
-    const int exact_bits = sum_.exact_bits;
-    const double largest_sum = accumulator.max;
     const LowestBits::Run lowest(lowest_bits, row, first_column, std::ssize(sums));
+    if (least > 0 && !lowest.may_have_multiples(exponent_for(least))) return;
     for (Index i = 0; i < std::ssize(sums); ++i) {
-      // If every term is a multiple of this power of two, T too has added them exactly.
-      const int exponent =
-          static_cast<int>(std::bit_cast<std::uint64_t>(double{sums[i]}) >> 52) - 1022 - exact_bits;
       if (!std::isfinite(bounds[i]))
         bounds[i] = 0;  // of a scale or a bias that is not finite
-      else if (sums[i] > largest_sum)
+      else if (sums[i] > accumulator.max)
         y_.rules[first + i] = Rule::excused;
       else if (sums[i] == 0)
-        bounds[i] = u_epilogue * biases[i];
-      else if (lowest.all_multiples(i, std::max(exponent, finest)))
-        bounds[i] = bound(i, 0, 0);
+        bounds[i] = model_.u_epilogue * run.biases[i];
+      else if (lowest.all_multiples(i, exponent_for(sums[i])))
+        bounds[i] = run.bound(model_, i, true);
     }
   }
 
-  // Each term has three more roundings, and each of them may underflow. No sum is exact.
-  void allow_scaled_operands(Index first, double row_scale, const double* scales,
-                             std::span<const T> sums) {
-    const double limit = std::min(precision_.compute.max, sum_.accumulator.max) / 2;
-    const double most_a = a_.format.max * row_scale;
-    const double tiny = std::max(precision_.tiny, sum_.accumulator.min_subnormal());
-    for (Index i = 0; i < std::ssize(sums); ++i) {
-      const double most_b = b_.format.max * scales[i];
-      const double size = row_scale * scales[i] * sums[i];
+  // No sum is exact.
+  void allow_scaled_operands(Index first, const RowRun<T>& run) {
+    const double limit = std::min(model_.precision.compute.max, model_.adder.accumulator.max) / 2;
+    const double most_a = a_.format.max * run.row_scale;
+    for (Index i = 0; i < std::ssize(run.sums); ++i) {
+      const double most_b = b_.format.max * run.scales[i];
+      const double size = run.row_scale * run.scales[i] * run.sums[i];
       double& bound = y_.bound[first + i];
-      bound +=
-          4 * precision_.u_c * size + static_cast<double>(gemm_.k()) * tiny * (1 + most_a + most_b);
+      bound += model_.of_scaled_operands(gemm_.k(), size, most_a, most_b);
       if (!std::isfinite(bound))
         bound = 0;
       else if (std::max({most_a, most_b, size}) > limit)
@@ -169,13 +147,10 @@ class GroupBounds {
   }
 
   const GemmProblem& gemm_;
+  const GemmModel& model_;
   const Index group_;
   Allowance& y_;
-  const bool scales_operands_;
-  const Precision precision_;
-  const Summation sum_;
-  const double u_bias_;
-  const double tiny_;
+  const int exact_bits_ = model_.adder.exact_bits();
   const Magnitudes a_;
   const Magnitudes b_;
   std::vector<double> scales_;
@@ -185,12 +160,12 @@ class GroupBounds {
 void bound_group(const GemmProblem& gemm, const Contract& contract, Index group, Allowance& y) {
   // A large product is worth float, which is twice as fast and overstates by under 1 part in 500.
   const bool large = gemm.m() * gemm.n() >= Index{1} << 18;
-  const int exact_bits =
-      summation_of(contract, Precision(contract, gemm.a.dtype()), gemm.k()).exact_bits;
-  if (large && gemm.k() <= Index{1} << 13 && exact_bits <= std::numeric_limits<float>::digits)
-    GroupBounds<float>(gemm, contract, group, y).fill();
+  const GemmModel model(gemm, contract);
+  if (large && gemm.k() <= Index{1} << 13 &&
+      model.adder.exact_bits() <= std::numeric_limits<float>::digits)
+    GroupBounds<float>(gemm, model, group, y).fill();
   else
-    GroupBounds<double>(gemm, contract, group, y).fill();
+    GroupBounds<double>(gemm, model, group, y).fill();
 }
 
 }  // namespace

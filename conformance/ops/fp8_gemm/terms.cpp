@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "reference/core/memory.hpp"
+#include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 
 namespace lastbit {
@@ -19,6 +20,12 @@ std::uint8_t least_of(const std::uint8_t* levels, Index count) {
   std::uint8_t least = no_bits;
   for (Index k = 0; k < count; ++k) least = std::min(least, levels[k]);
   return least;
+}
+
+LASTBIT_VECTORISED void lower(std::span<std::uint8_t> least, std::uint8_t own,
+                              const std::uint8_t* others) {
+  for (std::size_t i = 0; i < least.size(); ++i)
+    least[i] = std::min(least[i], static_cast<std::uint8_t>(own + others[i]));
 }
 
 }  // namespace
@@ -49,7 +56,11 @@ LowestBits::LowestBits(const Magnitudes& a, const Magnitudes& b)
       columns_(b.patterns.rows),
       a_(a),
       b_(b),
-      b_transposed_(zeroed_vector<std::uint8_t>(b_.values.size())) {
+      b_transposed_(zeroed_vector<std::uint8_t>(b_.values.size())),
+      samples_(depth_ >= Index{sizeof(Sample)} ? a.patterns.rows : 0) {
+  for_each_block(std::ssize(samples_), rows_per_task, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) samples_[row] = sample_of(row);
+  });
   for_each_block(columns_, rows_per_task, [&](Index first, Index end) {
     // Eight rows at a time give one store for each word, and few enough streams for the cache.
     constexpr Index together = 8;
@@ -85,21 +96,35 @@ bool LowestBits::none_below(Index row, Index column, int level) const {
   return true;
 }
 
+LowestBits::Sample LowestBits::sample_of(Index row) const {
+  const Index step = divide_up(depth_, samples);
+  const std::uint8_t* const own = a_.values.data() + row * depth_;
+  Sample sample = {};
+  for (Index first = 0; first < depth_; first += step) {
+    const Index length = std::min(step, depth_ - first);
+    const void* const least = std::memchr(own + first, least_of(own + first, length), length);
+    sample[first / step] = static_cast<const std::uint8_t*>(least) - own;
+  }
+  return sample;
+}
+
 LowestBits::Run::Run(const LowestBits& bits, Index row, Index first_column, Index count)
     : bits_(bits), row_(row), first_column_(first_column), sampled_(count, 2 * no_bits) {
-  constexpr Index samples = 8;
-  const Index step = divide_up(bits.depth_, samples);
-  const std::uint8_t* const own = bits.a_.values.data() + row * bits.depth_;
-  std::uint8_t* const sampled = sampled_.data();
-  // From each stretch of the row, the term whose own factor has the lowest bit.
-  for (Index first = 0; first < bits.depth_; first += step) {
-    const Index length = std::min(step, bits.depth_ - first);
-    const std::uint8_t least = least_of(own + first, length);
-    const Index k = static_cast<const std::uint8_t*>(std::memchr(own + first, least, length)) - own;
-    const std::uint8_t* others = &bits.b_transposed_[k * bits.columns_ + first_column];
-    for (Index i = 0; i < count; ++i)
-      sampled[i] = std::min(sampled[i], static_cast<std::uint8_t>(least + others[i]));
-  }
+  if (bits.depth_ == 0) return;
+  const Sample sample = bits.samples_.empty() ? bits.sample_of(row) : bits.samples_[row];
+  const auto others = [&](Index k) {
+    return &bits.b_transposed_[k * bits.columns_ + first_column];
+  };
+  // The rows are scattered and short, so the processor would not see them coming.
+  for (const Index k : sample)
+    for (Index i = 0; i < count; i += 64) __builtin_prefetch(others(k) + i);
+  for (const Index k : sample) lower(sampled_, bits.a_.values[row * bits.depth_ + k], others(k));
+}
+
+bool LowestBits::Run::may_have_multiples(int exponent) const {
+  std::uint8_t most = 0;
+  for (const std::uint8_t level : sampled_) most = std::max(most, level);
+  return most >= exponent + 2 * offset;
 }
 
 }  // namespace lastbit

@@ -20,6 +20,8 @@ class LowestBits {
       const int level = exponent + 2 * offset;
       return sampled_[i] >= level && bits_.none_below(row_, first_column_ + i, level);
     }
+    // If not, all_multiples is false for each of the others, with that exponent or a higher one.
+    bool may_have_multiples(int exponent) const;
 
    private:
     const LowestBits& bits_;
@@ -40,6 +42,11 @@ class LowestBits {
     explicit Levels(const Magnitudes& operand);
   };
 
+  // From each stretch of a row of a, the term whose own factor has the lowest bit.
+  static constexpr Index samples = 8;
+  using Sample = std::array<Index, samples>;
+
+  Sample sample_of(Index row) const;
   bool none_below(Index row, Index column, int level) const;
 
   Index depth_;
@@ -47,6 +54,7 @@ class LowestBits {
   Levels a_;
   Levels b_;
   std::vector<std::uint8_t> b_transposed_;
+  std::vector<Sample> samples_;  // by row; empty where that would take more room than the rows
 };
 
 }  // namespace lastbit

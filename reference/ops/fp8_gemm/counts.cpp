@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "reference/core/memory.hpp"
+#include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 
 namespace lastbit {
@@ -16,6 +18,70 @@ namespace {
 constexpr double largest_count_norm = 46000;
 // A remainder's product costs about as much as 40 products of counts save.
 constexpr Index values_per_remainder = 96;
+// The remainders meet this many of the other operand's rows at a time.
+constexpr Index panel_rows = 32;
+
+// A remainder, and the place in a panel of the factors that it meets.
+struct Term {
+  // GCC would unroll a counted loop over the terms, and then not vectorise it.
+  static constexpr std::int32_t end_of_row = -1;
+
+  std::int32_t place;
+  float value;
+};
+
+// Writes `panel_rows` factors for each of those columns, repeating the last row if there are fewer.
+void fill_panel(Patterns patterns, std::span<const std::int32_t> columns,
+                const PatternTable<float>& factors, float* __restrict panel) {
+  // More rows at once, a power of two apart, would evict one another from the cache.
+  constexpr Index together = 8;
+  for (Index first = 0; first < panel_rows; first += together) {
+    std::array<const std::byte*, together> rows;
+    for (Index j = 0; j < together; ++j)
+      rows[j] = patterns.row(std::min(first + j, patterns.rows - 1));
+    float* to = panel + first;
+    for (const std::int32_t k : columns) {
+#pragma GCC unroll 8
+      for (Index j = 0; j < together; ++j) to[j] = factors[static_cast<int>(rows[j][k])];
+      to += panel_rows;
+    }
+  }
+}
+
+// Each row of `parts` gets the sums of that row's terms times the panel.
+LASTBIT_VECTORISED void multiply_panel(const Term* term, Index rows, const float* panel,
+                                       double* parts) {
+  for (Index i = 0; i < rows; ++i, ++term) {
+    std::array<double, panel_rows> sums = {};
+    for (; term->place != Term::end_of_row; ++term) {
+      const float* const factors = panel + term->place * panel_rows;
+      const double value = term->value;
+      for (Index j = 0; j < panel_rows; ++j) sums[j] += value * factors[j];
+    }
+    std::ranges::copy(sums, parts + i * panel_rows);
+  }
+}
+
+LASTBIT_VECTORISED void add_rows(const double* parts, MatrixView<double> sums) {
+  for (Index i = 0; i < sums.rows; ++i) {
+    if (i + 8 < sums.rows)
+      for (Index j = 0; j < sums.columns; j += 8) __builtin_prefetch(sums.row(i + 8) + j, 1);
+    for (Index j = 0; j < sums.columns; ++j) sums.row(i)[j] += parts[i * panel_rows + j];
+  }
+}
+
+void add_columns(const double* parts, MatrixView<double> sums) {
+  constexpr Index together = 64;
+  for (Index first = 0; first < sums.columns; first += together)
+    for (Index j = 0; j < sums.rows; ++j)
+      for (Index i = first; i < std::min(first + together, sums.columns); ++i)
+        sums.row(j)[i] += parts[i * panel_rows + j];
+}
+
+LASTBIT_VECTORISED void scale(MatrixView<double> sums, double factor) {
+  for (Index i = 0; i < sums.rows; ++i)
+    for (double& sum : std::span(sums.row(i), sums.columns)) sum *= factor;
+}
 
 }  // namespace
 
@@ -64,27 +130,34 @@ void Counts::collect_remainders() {
   });
 }
 
-// A few of the other rows at a time stay in the cache, and share the cost of finding each
-// remainder.
-template <class Sum>
+// Each factor that some remainder needs is decoded once, into a panel where vectors can reach it.
+template <class Add>
 void Counts::add_remainders(Index first_row, Index rows, Patterns others,
-                            const PatternTable<double>& factors, Sum sum_of) const {
-  constexpr Index together = 8;
-  for (Index first = 0; first < others.rows; first += together) {
-    std::array<const std::byte*, together> patterns;
-    for (Index j = 0; j < together; ++j)
-      patterns[j] = others.row(std::min(first + j, others.rows - 1));
-    for (Index i = 0; i < rows; ++i) {
-      __builtin_prefetch(&sum_of(std::min(i + 4, rows - 1), first), 1);
-      std::array<double, together> parts = {};
-      for (const auto [k, value] : remainders_[first_row + i])
-#pragma GCC unroll 8
-        for (Index j = 0; j < together; ++j)
-          parts[j] += value * factors[static_cast<int>(patterns[j][k])];
-#pragma GCC unroll 8
-      for (Index j = 0; j < together; ++j)
-        if (first + j < others.rows) sum_of(i, first + j) += parts[j];
-    }
+                            const PatternTable<double>& factors, Add add) const {
+  const auto own = std::span(remainders_).subspan(first_row, rows);
+  std::vector<std::int32_t> places(others.columns);
+  for (const std::vector<Remainder>& row : own)
+    for (const Remainder& remainder : row) places[remainder.k] = 1;
+  std::vector<std::int32_t> needed;
+  for (std::int32_t k = 0; k < others.columns; ++k)
+    if (std::exchange(places[k], static_cast<std::int32_t>(needed.size())) != 0)
+      needed.push_back(k);
+  if (needed.empty()) return;
+  std::vector<Term> terms;
+  for (const std::vector<Remainder>& row : own) {
+    for (const auto [k, value] : row) terms.push_back({places[k], value});
+    terms.push_back({Term::end_of_row, 0});
+  }
+
+  PatternTable<float> narrow_factors;
+  std::ranges::copy(factors, narrow_factors.begin());
+  const auto panel = uninitialised_array<float>(needed.size() * panel_rows);
+  const auto parts = uninitialised_array<double>(rows * panel_rows);
+  for (Index first = 0; first < others.rows; first += panel_rows) {
+    const Index count = std::min(panel_rows, others.rows - first);
+    fill_panel(others.block(first, 0, count, others.columns), needed, narrow_factors, panel.get());
+    multiply_panel(terms.data(), rows, panel.get(), parts.get());
+    add(parts.get(), first, count);
   }
 }
 
@@ -100,15 +173,17 @@ void Counts::multiply(const Counts& a, Index first_row, const Counts& b, Index f
     decode(a.patterns_.block(first_row, k, sums.rows, run), a.counts_, left, 2 * words);
     decode(b.patterns_.block(first_column, k, sums.columns, run), b.counts_, right, 2 * words);
     multiply_short_pairs({left, sums.rows, words}, {right, sums.columns, words}, sums,
-                         {.transpose_b = true, .accumulate = true});
+                         {.transpose_b = true, .accumulate = k > 0});
   }
-  const double unit = a.unit_ * b.unit_;
-  for (Index i = 0; i < sums.rows; ++i)
-    for (double& sum : std::span(sums.row(i), sums.columns)) sum *= unit;
+  scale(sums, a.unit_ * b.unit_);
   a.add_remainders(first_row, sums.rows, b.patterns_.block(first_column, 0, sums.columns, depth),
-                   b.values_, [=](Index i, Index j) -> double& { return sums.row(i)[j]; });
+                   b.values_, [=](const double* parts, Index first, Index count) {
+                     add_rows(parts, sums.block(0, first, sums.rows, count));
+                   });
   b.add_remainders(first_column, sums.columns, a.patterns_.block(first_row, 0, sums.rows, depth),
-                   a.multiples_, [=](Index j, Index i) -> double& { return sums.row(i)[j]; });
+                   a.multiples_, [=](const double* parts, Index first, Index count) {
+                     add_columns(parts, sums.block(first, 0, count, sums.columns));
+                   });
 }
 
 }  // namespace lastbit

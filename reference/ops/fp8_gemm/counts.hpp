@@ -28,10 +28,11 @@ class Counts {
 
   Counts(Patterns patterns, const PatternTable<double>& values, double unit);
   void collect_remainders();
-  // Adds the remainders of each of those rows, times each of the `others`, to sum_of(row, other).
-  template <class Sum>
+  // Multiplies the remainders of those rows by the `others`, a few at a time. `add` gets the
+  // products, the first of the few, and their number.
+  template <class Add>
   void add_remainders(Index first_row, Index rows, Patterns others,
-                      const PatternTable<double>& factors, Sum sum_of) const;
+                      const PatternTable<double>& factors, Add add) const;
 
   Patterns patterns_;
   double unit_;

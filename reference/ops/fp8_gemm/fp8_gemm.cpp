@@ -21,7 +21,7 @@ constexpr Index exact_depth = Index{1} << 17;
 // Up to here the tails of Tile::add_exactly are exact: they are multiples of 2^-34, and gather at
 // most 2^12 rounding errors of at most 2^5 each.
 constexpr Index max_depth = Index{1} << 27;
-constexpr Index tile_rows = 512;
+constexpr Index tile_rows = 1024;
 constexpr Index tile_columns = 512;
 constexpr Index decoded_depth = 256;
 

@@ -19,12 +19,20 @@ PatternTable<Index> census_of(Patterns patterns) {
   if (patterns.columns == 0) return total;
   std::mutex mutex;
   for_each_block(patterns.rows, rows_per_task(patterns), [&](Index first, Index end) {
-    PatternTable<Index> own = {};
-    for (Index row = first; row < end; ++row)
-      for (const std::byte pattern : std::span(patterns.row(row), patterns.columns))
-        ++own[static_cast<int>(pattern)];
+    // With one table, each count would wait for the one before it.
+    constexpr Index together = 4;
+    std::array<PatternTable<Index>, together> own = {};
+    for (Index row = first; row < end; ++row) {
+      const std::byte* const from = patterns.row(row);
+      Index k = 0;
+      for (const Index last = patterns.columns - together; k <= last; k += together)
+#pragma GCC unroll 4
+        for (Index i = 0; i < together; ++i) ++own[i][static_cast<int>(from[k + i])];
+      for (; k < patterns.columns; ++k) ++own[0][static_cast<int>(from[k])];
+    }
     const std::scoped_lock lock(mutex);
-    std::ranges::transform(total, own, total.begin(), std::plus());
+    for (const PatternTable<Index>& part : own)
+      std::ranges::transform(total, part, total.begin(), std::plus());
   });
   return total;
 }
