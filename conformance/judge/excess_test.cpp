@@ -108,11 +108,8 @@ void expect_no_excess(const Result& result, const std::string& label, double& wo
   worst = std::max(worst, result.statistics.over_expected);
 }
 
-void record(const std::map<std::string, double>& worst) {
-  for (const auto& [name, ratio] : worst) {
-    ::testing::Test::RecordProperty(name, fmt::format("{:.2f}", ratio));
-    fmt::print("{} {:.2f}\n", name, ratio);
-  }
+void print_worst(const std::map<std::string, double>& worst) {
+  for (const auto& [name, ratio] : worst) fmt::print("{} {:.2f}\n", name, ratio);
 }
 
 TEST(ExpectedError, IsSilentOnMatrixUnitsInAnyOrder) {
@@ -156,7 +153,7 @@ TEST(ExpectedError, IsSilentOnMatrixUnitsInAnyOrder) {
                        worst[unit.name]);
     }
   }
-  record(worst);
+  print_worst(worst);
 }
 
 TEST(ExpectedError, IsSilentWhenThreeSplitsEachMeetOnePhaseOfAWave) {
@@ -233,7 +230,7 @@ TEST(ExpectedError, IsSilentOnSoundAttention) {
              tf32 ? "tf32" : "rounded-query");
     }
   }
-  record(worst);
+  print_worst(worst);
 }
 
 Case normal_gemm() {

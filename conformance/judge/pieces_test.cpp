@@ -2,6 +2,7 @@
 
 #include "conformance/generate/fit.hpp"
 #include "conformance/judge/panel.hpp"
+#include "conformance/operation/axes.hpp"
 #include "conformance/testing/helpers.hpp"
 
 namespace lastbit::testing {
@@ -59,6 +60,38 @@ TEST(Pieces, GiveTheTruthAndTheVerdictOfTheWholeCase) {
   for (const Operation& operation : operations())
     EXPECT_EQ(cut_cases.contains(std::string(operation.name)), operation.cutting != nullptr)
         << operation.name;
+}
+
+TEST(Pieces, AnExcerptHasItsElementsTruthAndBound) {
+  Random random(1, "excerpts");
+  int masked = 0;
+  for (const Recipe& recipe : select_recipes({.dtypes = {DType::bf16, DType::e4m3}})) {
+    if (is_large(recipe) || recipe.traits.empty || !random.chance(0.3)) continue;
+    SCOPED_TRACE(recipe.id);
+    const Case problem = recipe.build(1);
+    const OutputSpec spec = random.pick(outputs_of(problem));
+    if (element_count(spec.shape) == 0) continue;
+    const Index flat = random.integer(0, element_count(spec.shape) - 1);
+    Shape index = unravel(flat, spec.shape);
+    const std::optional<Excerpt> part = excerpt_around(problem, spec.name, index);
+    if (!part) continue;
+    masked += part->problem.params != problem.params ? 1 : 0;
+    const Region own =
+        region_of(bound_axes(problem), first_output(problem.op), part->region, spec.name);
+    for (std::size_t i = 0; i < index.size(); ++i) index[i] -= own.first[i];
+    const Contract& contract = shipped_contract(random.pick<std::string>({"flash", "strict"}));
+    const auto seen = [&](const Case& given, Index at) {
+      const Truth truth = truth_of(given);
+      const Expectation::Reading reading = Expectation(given, truth, contract).reading();
+      const Allowance& allowance = reading.allowances.at(spec.name);
+      return std::tuple(fmt::format("{}", reading.truth->at(spec.name).rounded.at(at) + 0.0),
+                        allowance.rule_at(at), allowance.bound_at(at));
+    };
+    const auto [value, rule, bound] = seen(problem, flat);
+    EXPECT_THAT(seen(part->problem, ravel(index, own.shape)),
+                ::testing::FieldsAre(value, rule, ::testing::DoubleNear(bound, bound / 100)));
+  }
+  EXPECT_GT(masked, 10);
 }
 
 TEST(Pieces, AFaultInTheLastOneFailsTheCaseAndNoOtherContractExcusesIt) {

@@ -25,6 +25,7 @@ Output near_boundaries(DType dtype, Index size, bool may_fail, Random& random) {
                    {.bound = std::vector<double>(size)},
                    Tensor(dtype, {size})};
   Tensor& rounded = output.truth.rounded;
+  const double far = may_fail ? 0x1.8p21 : 2;
   for (Index i = 0; i < size; ++i) {
     if (random.below(3) == 0)
       rounded.set(i, random.sign() * random.one_of({0, 1, 2, 4, format.min_normal(), format.max}));
@@ -36,11 +37,12 @@ Output near_boundaries(DType dtype, Index size, bool may_fail, Random& random) {
     const bool steps_shrink = std::abs(right) == std::exp2(std::logb(right));
     output.truth.offset[i] = steps_shrink || random.below(2) == 0 ? offset : 2 * offset;
     const double y = format.step(
-        right, static_cast<Index>(random.sign() * random.one_of({0, 1, 1, 2, 4, 16, 300})));
+        right, static_cast<Index>(random.sign() * random.one_of({0, 1, 1, 2, 4, 16, 300, far})));
     output.got.set(i, y);
     const Wide reach = std::abs(y - output.truth.value(i));
     const Wide needed = reach - format.ulp(y) * random.one_of({0.5, 0.25});
-    const double factor = may_fail ? random.one_of({1, 1 + 0x1p-40, 1 - 0x1p-40, 0.9, 2}) : 0;
+    const double factor =
+        may_fail ? random.one_of({1, 1 + 0x1p-40, 1 - 0x1p-40, 0.9, 2, 0.1, 0}) : 0;
     output.allowance.bound[i] = static_cast<double>(
         std::clamp<Wide>(may_fail ? needed * factor : reach * random.uniform(1, 3), 0,
                          std::numeric_limits<double>::max()));

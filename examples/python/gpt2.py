@@ -81,7 +81,8 @@ def main() -> int:
         report = judge_matmul(tensors, arguments.device, arguments.gemm_contract)
         reports[f"layer {layer} FP8 matmul"] = report
     for label, report in reports.items():
-        print(f"{label:36} {report.verdict}, {report.data['bound_used']:.2g} of the bound used")
+        used, over = report.data["bound_used"], report.data["over_expected"]
+        print(f"{label:36} {report.verdict}: {used:.2g} of the bound, {over:.2g} of the expected")
         if not report:
             print(report.explanation)
     return 0 if all(reports.values()) else 1
