@@ -1,7 +1,12 @@
-# A script that runs `command` for lastbit_add_conformance_tests. Only a missing device or driver
-# is a skip: any other incomplete run fails, as does a plug-in that crashes or hangs as it loads.
+# A script that runs `command` for lastbit_add_conformance_tests. It is a skip only if no case ran,
+# and every reason for that is a missing device or driver. Any other incomplete run fails.
 execute_process(COMMAND ${command} RESULT_VARIABLE status OUTPUT_VARIABLE text ECHO_OUTPUT_VARIABLE)
-if(status EQUAL 3 AND text MATCHES "cannot run here" AND NOT text MATCHES "while it was loaded")
+set(verdict "\nverdict: incomplete \\(0 cases, 0 failed\\)\n")
+set(absence "  back end [^\n]* cannot run here: [^\n]*\n")
+# A plan is not met where its back end cannot run.
+set(plan "  the plan [^\n]*, but it could not run: [^\n]*\n")
+if(status EQUAL 3 AND text MATCHES "${verdict}(${absence})+(${plan})*report: " AND
+   NOT text MATCHES "failed to start: ")
   message(STATUS "Skipped, since it cannot run here")
 elseif(NOT status EQUAL 0)
   message(FATAL_ERROR "lastbit ended with status ${status}")

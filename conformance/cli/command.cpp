@@ -5,6 +5,7 @@
 
 #include "conformance/io/embedded.hpp"
 #include "conformance/model/names.hpp"
+#include "conformance/report/columns.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {
@@ -26,7 +27,7 @@ Number parse_number(const std::string& name, const std::string& text, Number lea
 
 int parse_and_run(CLI::App& app, const std::vector<std::string>& arguments, const Action& action) {
   const auto fail = [&](std::string_view message, int status) {
-    fmt::print(stderr, "{}: {}\n", app.get_name(), message);
+    fmt::print(stderr, "{}: {}\n", app.get_name(), printable(message));
     return status;
   };
   try {
@@ -122,7 +123,8 @@ int run_subcommand(const std::vector<Command>& commands,
     names.push_back(command.name);
   }
   if (!arguments.empty() && !arguments[0].starts_with('-') && !actions.contains(arguments[0])) {
-    fmt::print(stderr, "lastbit: {}\n", describe_unknown("command", arguments[0], names));
+    fmt::print(stderr, "lastbit: {}\n",
+               printable(describe_unknown("command", arguments[0], names)));
     return bad_input;
   }
   return parse_and_run(app, arguments,

@@ -2,7 +2,9 @@
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
 #include "conformance/generate/selection.hpp"
+#include "conformance/io/ownership.hpp"
 #include "conformance/judge/pieces.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/trial/jobs.hpp"
@@ -42,6 +44,11 @@ void name_what_is_left_out(const Selection& selection, const std::vector<Recipe>
 int write_cases(const Options& options) {
   const Selection selection = options.selection.selection();
   const std::vector<Recipe> recipes = select_recipes(selection);
+  const auto file_of = [&](const Recipe& recipe) {
+    return Path(options.out) / (recipe.id + std::string(case_extension));
+  };
+  // Results have the names of their cases.
+  for (const Recipe& recipe : recipes) require_ours(file_of(recipe), is_own_case);
   make_folder(options.out);
   catch_interrupts();
   run_tasks(recipes.size(), JobLimit(options.jobs).jobs(), [&] {
@@ -49,7 +56,7 @@ int write_cases(const Options& options) {
       Case problem = recipes[i].build(options.selection.seed);
       // The layout is for lastbit's own runner to arrange.
       problem.layout = Layout::contiguous;
-      write_case(Path(options.out) / (problem.id + std::string(case_extension)), problem);
+      write_case(file_of(recipes[i]), problem);
     };
   });
   if (interrupted()) throw std::runtime_error("interrupted; not every case was written");
@@ -87,9 +94,12 @@ int check_results(const Options& options) {
                   load_contract(options.contract), options.jobs);
   const Summary summary = summarise(report);
   fmt::print("{}", options.json ? to_json(report) : to_text(report));
-  if (options.json)
+  if (options.json) {
     for (const auto& [remark, cases] : remarks_of(summary.total))
-      fmt::print(stderr, "lastbit: {}\n", remark);
+      fmt::print(stderr, "lastbit: {}\n", one_line(remark));
+    for (const std::string& note : report.notes)
+      fmt::print(stderr, "lastbit: {}\n", one_line(note));
+  }
   return exit_status(summary.verdict);
 }
 

@@ -4,28 +4,50 @@
 #include "conformance/cli/options.hpp"
 #include "conformance/cli/pace.hpp"
 #include "conformance/hunt/hunt.hpp"
+#include "conformance/io/ownership.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/model/excess.hpp"
 #include "conformance/model/json.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
+#include "conformance/trial/closing.hpp"
 #include "conformance/trial/jobs.hpp"
 
 namespace lastbit {
 namespace {
 
 constexpr double default_seconds = 10;
+constexpr std::string_view default_file = "worst.safetensors";
 
 struct Options {
   BackendOptions backends;
   SelectionOptions selection;
   std::string contract;
   std::string strategy = "guided";
-  std::string out = "worst.safetensors";
+  std::string out{default_file};
   std::optional<double> seconds;
   std::optional<double> timeout;
   int tries = 0;
   bool json = false;
   int jobs = 0;
+};
+
+// The search passes over a launch that gave no answer, but the verdict must not.
+class WatchedSession : public Session {
+ public:
+  explicit WatchedSession(Session& session) : session_(session) {}
+
+  Execution run(const Launch& launch) override {
+    Execution execution = session_.run(launch);
+    if (const Result ending = result_of(execution); ending.status == Status::incomplete)
+      gap_ = ending.reason;
+    return execution;
+  }
+  const std::string& gap() const { return gap_; }
+
+ private:
+  Session& session_;
+  std::string gap_;
 };
 
 std::function<double(Index)> budget_of(const Options& options) {
@@ -69,11 +91,11 @@ void print(const Options& options, const Candidate& candidate, const Quarry& qua
              subject.execution, subject.contract);
   fmt::print("the worst of {} tries and {} elements uses {:.3g} of its bound\n{}rerun: {}\n",
              quarry.tries, quarry.elements, result.statistics.bound_used,
-             explain(quarry.problem, result), replay_of(options, candidate));
+             printable(explain(quarry.problem, result)), one_line(replay_of(options, candidate)));
 }
 
 int incomplete(std::string_view reason) {
-  fmt::print(stderr, "lastbit: {}\n", reason);
+  fmt::print(stderr, "lastbit: {}\n", one_line(reason));
   return exit_status(Status::incomplete);
 }
 
@@ -93,9 +115,8 @@ int run(const Options& options) {
   Names kernels;
   for (const Backend& backend : backends) {
     const BackendInfo& info = backend.info;
-    if (!info.unavailable.empty() && options.backends.chosen())
-      return incomplete(
-          fmt::format("back end {} cannot run here: {}", info.name, info.unavailable));
+    if (!info.unavailable.empty() && (options.backends.chosen() || info.broken))
+      return incomplete(fmt::format("back end {} {}", info.name, describe_absence(info)));
     for (const KernelInfo& kernel : info.kernels) kernels.push_back(kernel.name);
     for (Candidate& candidate : candidates_of(backend, options.backends.kernels, contract))
       if (candidate.offers(selection.ops[0], selection.dtypes[0])) {
@@ -110,13 +131,23 @@ int run(const Options& options) {
   // Find out now, not after the search, if the case cannot be written.
   if (std::error_code absent; std::filesystem::is_directory(options.out, absent))
     reject("{}: is a folder, and --out names a file", options.out);
+  if (options.out == default_file) require_ours(options.out, is_own_case);
   if (const Path folder = Path(options.out).parent_path(); !folder.empty()) make_folder(folder);
 
   catch_interrupts();
   const JobLimit limit(options.jobs);
   plan.spent = budget_of(options);
-  const std::optional<Quarry> quarry = hunt(plan, candidates[0], *candidates[0].backend.connect());
-  if (!quarry) return incomplete("the kernel ran none of the cases");
+  const std::unique_ptr<Session> session = candidates[0].backend.connect();
+  WatchedSession watched(*session);
+  std::optional<Quarry> quarry = hunt(plan, candidates[0], watched);
+  if (!quarry)
+    return incomplete(watched.gap().empty() ? "the kernel ran none of the cases" : watched.gap());
+  if (const auto failure = failure_to_close(candidates[0].backend, *session, options.timeout))
+    quarry->result.add(failure->leading_finding());
+  if (!watched.gap().empty() && quarry->result.status == Status::pass) {
+    quarry->result.status = Status::incomplete;
+    quarry->result.reason = watched.gap();
+  }
   write_case(options.out, quarry->problem);
   print(options, candidates[0], *quarry);
   if (quarry->result.failed()) return exit_status(Status::fail);

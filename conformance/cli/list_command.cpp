@@ -91,9 +91,11 @@ std::string text_of(const Json& list) {
   for (const Json& entry : list["backends"]) {
     const auto text = [&](const char* key) { return entry[key].get<std::string>(); };
     backends.push_back(
-        {text("name"), entry["available"].get<bool>()
-                           ? fmt::format("ready ({}): {}", text("execution"), text("device"))
-                           : "cannot run here: " + text("reason")});
+        {text("name"),
+         entry["available"].get<bool>()
+             ? fmt::format("ready ({}): {}", text("execution"), text("device"))
+             : (entry.contains("broken") ? "failed to start: " : "cannot run here: ") +
+                   text("reason")});
   }
   std::vector<Cells> ops = {{"op", "has", ""}};
   for (const Json& entry : list["operations"]) describe_operation(entry, ops);

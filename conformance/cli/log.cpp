@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "conformance/cli/options.hpp"
+#include "conformance/report/columns.hpp"
 
 namespace lastbit {
 namespace {
@@ -36,7 +37,7 @@ void Log::write(LogLevel level, std::string_view message) {
   if (level > level_) return;
   erase_bar();
   // Not fmt::print, which throws if this goes to the disk that has just filled.
-  std::fputs(fmt::format("lastbit: {}\n", message).c_str(), stderr);
+  std::fputs(fmt::format("lastbit: {}\n", one_line(message)).c_str(), stderr);
 }
 
 void Log::progress(std::size_t done, std::size_t total) {

@@ -5,6 +5,7 @@
 #include "conformance/cli/pace.hpp"
 #include "conformance/generate/selection.hpp"
 #include "conformance/generate/shapes.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/run/modules.hpp"
 
 namespace lastbit {
@@ -70,7 +71,10 @@ void OverrideOptions::declare(Arguments& arguments) {
   arguments.add("--param", params, "KEY=VALUE", "A parameter, in place of the file's");
 }
 
-CaseOverrides OverrideOptions::overrides() const { return {op, params_from_assignments(params)}; }
+CaseOverrides OverrideOptions::overrides() const {
+  return {op, params_from_assignments(params),
+          [](const std::string& note) { fmt::print(stderr, "lastbit: {}\n", one_line(note)); }};
+}
 
 std::function<void(std::size_t, std::size_t)> progress_printer() {
   return [start = steady_seconds(), printed = steady_seconds(), pace = Pace()](

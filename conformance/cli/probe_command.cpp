@@ -5,6 +5,7 @@
 #include "conformance/operation/operation.hpp"
 #include "conformance/probe/explain.hpp"
 #include "conformance/probe/gemm_target.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
 
 namespace lastbit {
@@ -25,8 +26,7 @@ Backend choose_backend(const BackendOptions& options) {
   for (const Backend& backend : backends)
     if (backend.info.unavailable.empty()) return backend;
   const BackendInfo& last = backends.back().info;
-  throw std::runtime_error(
-      fmt::format("back end {} cannot run here: {}", last.name, last.unavailable));
+  throw std::runtime_error(fmt::format("back end {} {}", last.name, describe_absence(last)));
 }
 
 std::size_t choose_kernel(const BackendInfo& backend, const std::vector<std::string>& wanted,
@@ -77,14 +77,14 @@ int run(const Options& options) {
   try {
     inference = probe::infer(probe::gemm_target(*session, position, input), options.seed);
   } catch (const probe::KernelFailed& failure) {
-    fmt::print(stderr, "lastbit: {} failed: {}\n", origin, failure.what());
+    fmt::print(stderr, "lastbit: {} failed: {}\n", one_line(origin), one_line(failure.what()));
     return exit_status(Status::fail);
   }
   if (inference.outcome == probe::Outcome::no_fit)
     throw std::runtime_error(
         fmt::format("no model fits {}, so no contract is written: {}", origin, inference.reason));
 
-  fmt::print(stderr, "{}\n{}", origin, probe::explain(inference));
+  fmt::print(stderr, "{}\n{}", one_line(origin), probe::explain(inference));
   const std::string text =
       probe::contract_text(inference, origin, backend.info.execution == "hardware");
   if (options.out.empty()) {

@@ -5,8 +5,8 @@
 #include "conformance/cli/options.hpp"
 #include "conformance/cli/release_options.hpp"
 #include "conformance/io/installation.hpp"
-#include "conformance/release/journal.hpp"
 #include "conformance/release/replay.hpp"
+#include "conformance/release/workplace.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/qualify.hpp"
 #include "conformance/trial/jobs.hpp"
@@ -72,39 +72,25 @@ void limit_emulators(std::vector<Backend>& backends) {
         kernel.limits += fmt::format(" {}", operation_named(kernel.op).quick_limits);
 }
 
-bool is_finished(const Report& report) {
-  return std::ranges::all_of(report.parts, &Part::finished);
-}
-
-// A report that cannot be read counts too: it is not for a run that was cut short to replace.
-bool holds_a_finished_report(const Path& folder) {
-  try {
-    return fs::exists(folder / "report.json") && is_finished(read_report(folder));
-  } catch (const InputError&) {
-    return true;
-  }
-}
-
-int publish(Report& report, const Path& out, Log& log) {
-  const Path workplace = out / unfinished_folder;
-  const Path folder = !is_finished(report) && holds_a_finished_report(out) ? workplace : out;
-  point_replays(report, folder);
+int publish(Report& report, const Workplace& workplace, Log& log) {
+  const Path place = workplace.place_for(report);
+  point_replays(report, place);
   bool written = true;
+  bool over = false;
   try {
-    write_report(folder, report, folder == workplace ? Path() : workplace);
+    over = workplace.publish(report, place);
   } catch (const InputError& error) {
     written = false;
-    point_replays(report, workplace);
+    point_replays(report, workplace.folder());
     report.gaps.push_back(fmt::format("the report is not written: {}", error.what()));
   }
-  std::error_code ignored;
-  if (written && is_finished(report))
-    fs::remove_all(workplace, ignored);
-  else
+  if (place == workplace.folder())
+    log.write(LogLevel::warning, "this run fell short, so the earlier report is left as it was");
+  if (!over && !report.results.empty())
     log.write(LogLevel::warning,
               "the results so far are kept; add --resume to the same command to complete the run");
   fmt::print("{}", to_text(report));
-  if (written) fmt::print("report: {}\n", (folder / "report.html").string());
+  if (written) fmt::print("report: {}\n", (place / "report.html").string());
   return exit_status(summarise(report).verdict);
 }
 
@@ -114,6 +100,7 @@ int run(Options& options) {
     reject("--scheduler needs the lastbit command of the Python package, with its dask extra");
   Log log(options.log_level);
   options.release.load();
+  const Workplace workplace(options.out);
   Qualification plan = {
       .backends_required = options.backends.chosen(),
       .selection = options.selection.selection(),
@@ -122,7 +109,7 @@ int run(Options& options) {
       .trial = {.seed = options.selection.seed, .timeout_seconds = options.timeout},
       .shard = shard_from(options.shard),
       .jobs = options.jobs,
-      .folder = Path(options.out) / unfinished_folder,
+      .folder = workplace.folder(),
       .on_progress = [&](std::size_t done, std::size_t total) { log.progress(done, total); },
       .on_result =
           [&](const Result& result) {
@@ -139,7 +126,7 @@ int run(Options& options) {
   if (options.quick || (!options.backends.chosen() && chosen.tier == Tier::smoke &&
                         chosen.shapes.empty() && chosen.sizes.empty()))
     limit_emulators(plan.backends);
-  if (std::error_code absent; fs::exists(plan.folder / journal_name, absent))
+  if (workplace.has_journal())
     log.write(options.resume ? LogLevel::info : LogLevel::warning,
               fmt::format(
                   "{} holds an unfinished run; {}", options.out,
@@ -149,7 +136,7 @@ int run(Options& options) {
   log.erase_bar();
   report.compiled = compiled_targets(installation_folder(), report.backends);
   options.release.apply_to(report);
-  return publish(report, options.out, log);
+  return publish(report, workplace, log);
 }
 
 }  // namespace

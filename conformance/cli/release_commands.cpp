@@ -1,5 +1,5 @@
 // The commands that work on reports, compare and merge, and the options of a release decision.
-#include <unistd.h>
+#include <cstdlib>
 
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/release_options.hpp"
@@ -27,8 +27,14 @@ struct Options {
 
 // Case files are gathered apart from those of an earlier report, which may be one of the inputs.
 struct Scratch {
-  Path folder;
+  std::string folder;
 
+  explicit Scratch(const Path& out) : folder(out / ".lastbit-merge-XXXXXX") {
+    if (mkdtemp(folder.data()) == nullptr)
+      reject("{}: cannot write: {}", out.string(), std::generic_category().message(errno));
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
     std::error_code absent;
     fs::remove_all(folder, absent);
@@ -47,7 +53,7 @@ int merge_reports(Options& options) {
   }
   if (reports.empty()) reject("{}: holds no report.json", options.folders[0]);
   make_folder(options.out);
-  const Scratch scratch = {Path(options.out) / fmt::format(".merge-{}", getpid())};
+  const Scratch scratch(options.out);
   Report report = merge(std::move(reports), scratch.folder);
   report.gaps.insert(report.gaps.end(), absent.begin(), absent.end());
   options.release.apply_to(report);
@@ -59,11 +65,16 @@ int merge_reports(Options& options) {
 
 int compare_reports(const Options& options) {
   const Report before = read_report(options.old_report);
-  const Comparison comparison = compare(before, read_report(options.new_report));
+  const Report after = read_report(options.new_report);
+  Comparison comparison = compare(before, after);
+  const bool is_empty = summarise(after).total.judged() == 0;
+  if (is_empty) comparison.notes.emplace_back("the new report has no judged case");
   fmt::print("{}", options.json ? to_json(comparison) : to_text(comparison));
   const bool drifted =
       std::ranges::count(comparison.changes, Trend::less_accurate, &Change::trend) > 0;
-  return exit_status(options.strict && drifted ? Status::fail : verdict_of(comparison));
+  const Status verdict = options.strict && drifted ? Status::fail : verdict_of(comparison);
+  const bool shows_nothing = is_empty || (options.strict && before.run.seed != after.run.seed);
+  return exit_status(verdict == Status::pass && shows_nothing ? Status::incomplete : verdict);
 }
 
 }  // namespace
@@ -110,7 +121,7 @@ Command compare_command() {
             arguments.add("NEW", options->new_report, "REPORT.json", "The later one");
             arguments.flag("--json", options->json, "Print the changes as JSON");
             arguments.flag("--strict", options->strict,
-                           "Exit with 1 if accuracy got worse inside the bound");
+                           "Exit with 1 if accuracy got worse, inside the bound or under a waiver");
             return [options] { return compare_reports(*options); };
           }};
 }

@@ -4,9 +4,11 @@
 #include "conformance/judge/explain.hpp"
 #include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/shrink/export.hpp"
 #include "conformance/shrink/shrink.hpp"
+#include "conformance/trial/closing.hpp"
 #include "conformance/trial/jobs.hpp"
 #include "conformance/trial/trial.hpp"
 
@@ -34,7 +36,7 @@ Case chosen_case(const Options& options) {
                                         params_from_assignments(options.params)))
       return std::move(*generated);
   if (!options.shapes.empty()) reject("no case of --shape has the id '{}'", options.case_path);
-  return read_case(options.case_path);
+  return read_case(options.case_path, OverrideOptions().overrides());
 }
 
 // Shrinks and exports the first failure, as the options ask.
@@ -55,7 +57,7 @@ void hand_over(const Options& options, const Case& problem, const Report& report
   if (auto small =
           shrink(renamed, *chosen, candidate, *candidate.backend.connect(), options.trial)) {
     best = std::move(*small);
-    fmt::print("shrunk to {}\n{}\n", describe(best).inputs, describe(best).message);
+    fmt::print("shrunk to {}\n{}\n", describe(best).inputs, one_line(describe(best).message));
   }
   if (!options.shrink_to.empty()) write_case(options.shrink_to, best.problem);
   if (!options.export_to.empty())
@@ -75,6 +77,7 @@ int reproduce(const Options& options) {
   for (const std::string& target : {options.shrink_to, exported})
     if (std::filesystem::equivalent(options.case_path, target, absent))
       reject("{}: the case would be overwritten", options.case_path);
+  if (!options.export_to.empty()) require_room_for_export(options.export_to);
   const JobLimit limit(options.jobs);
   Trial trial(chosen_case(options), options.trial);
   const Case& problem = trial.problem();
@@ -87,9 +90,9 @@ int reproduce(const Options& options) {
   const std::vector<Backend> backends = options.backends.load();
   std::vector<Candidate> candidates;
   for (const Backend& backend : backends) {
-    if (!backend.info.unavailable.empty() && options.backends.chosen())
-      report.gaps.push_back(fmt::format("back end {} cannot run here: {}", backend.info.name,
-                                        backend.info.unavailable));
+    if (!backend.info.unavailable.empty() && (options.backends.chosen() || backend.info.broken))
+      report.gaps.push_back(
+          fmt::format("back end {} {}", backend.info.name, describe_absence(backend.info)));
     for (Candidate& candidate : candidates_of(backend, options.backends.kernels, contract))
       if (candidate.offers(problem.op, first_format(problem)))
         options.limits.apply_to(candidates.emplace_back(std::move(candidate)));
@@ -98,23 +101,33 @@ int reproduce(const Options& options) {
     report.gaps.push_back(fmt::format("no chosen kernel offers {} in {}", problem.op,
                                       name_of(first_format(problem))));
   std::vector<Attempt> attempts;
+  std::vector<Result> failed_closes;
   for (const Candidate& candidate : candidates) {
     const std::unique_ptr<Session> session = candidate.backend.connect();
     attempts.push_back({candidate, options.graph ? trial.execute_graph(candidate, *session)
                                                  : trial.execute(candidate, *session)});
+    if (auto failure = failure_to_close(candidate.backend, *session, options.trial.timeout_seconds))
+      failed_closes.push_back(std::move(*failure));
   }
   report.results = options.graph ? trial.as_they_ended(attempts) : trial.judge(attempts);
+  for (std::size_t i = 0; i < attempts.size(); ++i)
+    if (attempts[i].execution.interpreted) report.results[i].subject.execution = "emulated";
   decide_bias(report.results);
 
   for (const Result& result : report.results)
     fmt::print("{}: {} ({}, contract {}, {} layout)\n{}\n", label_of(result.subject),
-               name_of(result.status), result.subject.execution, result.subject.contract,
+               name_of(result.status), result.subject.execution, one_line(result.subject.contract),
                result.layout.empty() ? layout_names[static_cast<std::size_t>(problem.layout)]
                                      : result.layout,
-               explain(problem, result));
+               printable(explain(problem, result)));
   hand_over(options, problem, report, candidates);
+  for (const Result& failure : failed_closes) {
+    fmt::print("{}: fail: {}\n", label_of(failure.subject),
+               one_line(failure.leading_finding().message));
+    report.results.push_back(failure);
+  }
   for (const std::string& gap : report.gaps)
-    fmt::print(stderr, "lastbit-repro-{}: {}\n", options.op, gap);
+    fmt::print(stderr, "lastbit-repro-{}: {}\n", options.op, one_line(gap));
   return exit_status(summarise(report).verdict);
 }
 

@@ -128,7 +128,8 @@ std::string table_of(const std::vector<Timing>& timings) {
                                    timing.reason.empty() ? "" : ": ", timing.reason)});
   }
   std::string text = lines.size() > 1 ? in_columns(lines) : "";
-  for (const auto& [reason, count] : skips) text += fmt::format("skipped {}: {}\n", count, reason);
+  for (const auto& [reason, count] : skips)
+    text += fmt::format("skipped {}: {}\n", count, one_line(reason));
   return text;
 }
 
@@ -166,8 +167,8 @@ int run(const Options& options) {
     const BackendInfo& info = backend.info;
     for (const KernelInfo& kernel : info.kernels) kernels.push_back(kernel.name);
     if (!info.unavailable.empty()) {
-      if (options.backends.chosen())
-        gaps.push_back(fmt::format("back end {} cannot run here: {}", info.name, info.unavailable));
+      if (options.backends.chosen() || info.broken)
+        gaps.push_back(fmt::format("back end {} {}", info.name, describe_absence(info)));
     } else if (info.execution != "hardware") {
       gaps.push_back(fmt::format(
           "back end {} is not timed, since emulation says nothing of a GPU's speed", info.name));
@@ -188,7 +189,7 @@ int run(const Options& options) {
   if (std::ranges::none_of(timings, [](const Timing& timing) { return timing.median_ms > 0; }))
     gaps.emplace_back("nothing was timed");
   fmt::print("{}", table_of(timings));
-  for (const std::string& gap : gaps) fmt::print("{}\n", gap);
+  for (const std::string& gap : gaps) fmt::print("{}\n", one_line(gap));
   if (!options.out.empty()) write_text(options.out, json_of(timings, backends, gaps, options.runs));
   if (any(Status::fail)) return exit_status(Status::fail);
   return exit_status(gaps.empty() && !any(Status::incomplete) ? Status::pass : Status::incomplete);

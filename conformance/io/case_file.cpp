@@ -39,12 +39,13 @@ bool is_npy_list(const Path& path) {
 }
 
 TensorFile read_tensors(const Path& path, std::string_view lone_name) {
+  const std::string extension = lower_case(path.extension().string());
   TensorFile file;
   if (is_npy_list(path))
     file.tensors = read_list(path.string());
-  else if (path.extension() == ".npy")
+  else if (extension == ".npy")
     file.tensors[std::string(lone_name)] = read_npy(path);
-  else if (path.extension() == ".npz")
+  else if (extension == ".npz")
     file.tensors = read_npz(path);
   else
     file = read_safetensors(path);
@@ -78,6 +79,8 @@ Case case_from(TensorFile file, const CaseOverrides& overrides) {
   Case problem;
   problem.op = overrides.op.empty() ? entry("op", "") : overrides.op;
   if (problem.op.empty()) reject("its metadata names no op; give one with --op");
+  for (const std::string& note : vet_metadata(file.metadata, problem.op))
+    if (overrides.on_note) overrides.on_note(note);
   problem.params = params_from_json(entry("params", "{}"));
   for (const auto& [name, value] : overrides.params) problem.params[name] = value;
   const auto own_layouts = std::span(layout_names).first(static_cast<std::size_t>(Layout::mixed));

@@ -124,6 +124,15 @@ bool TomlTable::read(std::string_view key, Index& value, Index least, Index most
   return true;
 }
 
+bool TomlTable::read(std::string_view key, std::optional<double>& value) {
+  const toml::node* node = state_.find(key);
+  if (node == nullptr) return false;
+  value = node->is_number() ? node->value<double>() : std::nullopt;
+  if (!value || !std::isfinite(*value) || *value < 0)
+    fail(key, fmt::format("'{}' must be a finite number of 0 or more, without quotes", key));
+  return true;
+}
+
 bool TomlTable::read(std::string_view key, std::vector<double>& value) {
   const toml::node* node = state_.find(key);
   if (node == nullptr) return false;

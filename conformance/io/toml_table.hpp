@@ -25,6 +25,8 @@ class TomlTable {
   bool read(std::string_view key, std::string& value);
   bool read(std::string_view key, bool& value);
   bool read(std::string_view key, Index& value, Index least, Index most);
+  // A finite number that is not negative.
+  bool read(std::string_view key, std::optional<double>& value);
   bool read(std::string_view key, std::vector<double>& value);
   // One string, or a list of them.
   bool read(std::string_view key, std::vector<std::string>& values);

@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "conformance/model/spelling.hpp"
 #include "reference/core/error.hpp"
 #include "reference/core/format.hpp"
 
@@ -27,6 +28,13 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+bool nearly_spells(std::string_view name, std::string_view known) {
+  const std::string lower = lower_case(name);
+  // Any name of one letter is one slip from any other.
+  return std::ranges::is_permutation(lower, known) ||
+         (known.size() > 2 && edit_distance(lower, known) <= 1);
+}
 
 std::string describe_unknown(std::string_view what, std::string_view name,
                              std::span<const std::string_view> known) {

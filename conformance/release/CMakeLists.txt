@@ -8,9 +8,13 @@ set_target_properties(lastbit-unreliable PROPERTIES PREFIX "")
 
 # These run the programs as a user does. One that lacks Chromium or a Python package skips.
 find_program(LASTBIT_TEST_PYTHON python3 HINTS /usr/bin)
-foreach(suite Faults Commands Export Schema Browser)
-  add_test(NAME Programs.${suite}
-    COMMAND ${LASTBIT_TEST_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/programs_test.py ${suite})
-  set_tests_properties(Programs.${suite} PROPERTIES SKIP_RETURN_CODE 77 LABELS unit ENVIRONMENT
-    "BUILD=${PROJECT_BINARY_DIR};PLUGIN=$<TARGET_FILE:lastbit-unreliable>;CC=${CMAKE_C_COMPILER}")
-endforeach()
+function(lastbit_program_tests script)
+  foreach(suite ${ARGN})
+    add_test(NAME Programs.${suite}
+      COMMAND ${LASTBIT_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${suite})
+    set_tests_properties(Programs.${suite} PROPERTIES SKIP_RETURN_CODE 77 LABELS unit ENVIRONMENT
+      "BUILD=${PROJECT_BINARY_DIR};PLUGIN=$<TARGET_FILE:lastbit-unreliable>;CC=${CMAKE_C_COMPILER}")
+  endforeach()
+endfunction()
+lastbit_program_tests(programs_test.py Faults Commands Export Schema Browser)
+lastbit_program_tests(record_test.py Evidence Ownership Record Folders)

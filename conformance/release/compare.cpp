@@ -8,6 +8,7 @@
 #include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/summary.hpp"
+#include "conformance/trial/closing.hpp"
 
 namespace lastbit {
 namespace {
@@ -197,9 +198,17 @@ Comparison compare(const Report& before, const Report& after) {
 
   Changes changes(same_inputs);
   const RetiredCases retired(before, after);
+  const std::set<Configuration> present = configurations_in(after);
   Index retired_count = 0;
   for (const auto& [key, pair] : pairs) {
     const auto [old, now] = pair;
+    // A back end that closes well has no result for that.
+    if (now == nullptr && old->subject.op == runtime_op && old->case_id == closing_case &&
+        present.contains(std::get<Configuration>(key))) {
+      const Result closed = {.subject = old->subject, .case_id = old->case_id};
+      changes.compare(old, &closed);
+      continue;
+    }
     if (now == nullptr && !is_in(after.run.shard, *old)) continue;
     if (now == nullptr && retired.has(*old)) {
       ++retired_count;

@@ -46,7 +46,7 @@ void check_run(const std::vector<const Part*>& shards, std::vector<std::string>&
     else if (!present.insert(part->shard.index).second)
       faults.push_back(shard + " is given more than once");
     if (part->module != first.module)
-      faults.push_back(shard + " ran another build of the back end");
+      faults.push_back(shard + " ran another build of the back end, or other source or libraries");
     if (part->declarations != first.declarations)
       faults.push_back(shard + " ran kernels that declare other limits");
     if (!part->finished) faults.push_back(shard + " did not finish");
@@ -75,25 +75,61 @@ void gather_cases(StoredReport& stored, bool usable, const Path& folder) {
   }
 }
 
-// Of a case that ran twice, the worse result stays.
-void drop_repeats(std::vector<Result>& results) {
-  const auto gravity = [](const Result& result) {
-    return result.failed()                       ? 4
-           : is_in_excess(result)                ? 3
-           : result.status == Status::incomplete ? 2
-           : result.status == Status::pass       ? 1
-                                                 : 0;
-  };
-  std::map<std::pair<Subject, std::string>, std::size_t> places;
-  std::vector<Result> kept;
-  for (Result& result : results) {
-    const auto [place, is_new] = places.try_emplace({result.subject, result.case_id}, kept.size());
-    if (is_new)
-      kept.push_back(std::move(result));
-    else if (gravity(result) > gravity(kept[place->second]))
-      kept[place->second] = std::move(result);
+// Of a case that two reports ran, the worse result stays.
+class Results {
+ public:
+  void add(std::vector<Result>& results) {
+    // An earlier release let two kernels share a name, so one report may repeat a case.
+    std::map<std::pair<Subject, std::string>, int> turns;
+    for (Result& result : results) {
+      lift_waiver(result);
+      const int turn = turns[{result.subject, result.case_id}]++;
+      const auto [place, is_new] =
+          places_.try_emplace({result.subject, result.case_id, turn}, kept_.size());
+      if (is_new)
+        kept_.push_back(std::move(result));
+      else if (gravity(result) > gravity(kept_[place->second]))
+        kept_[place->second] = std::move(result);
+    }
   }
-  results = std::move(kept);
+
+  std::vector<Result> in_order() && {
+    std::ranges::stable_sort(kept_, {}, &Result::order);
+    return std::move(kept_);
+  }
+
+ private:
+  static std::array<bool, 4> gravity(const Result& result) {
+    return {result.failed(), is_in_excess(result), result.status == Status::incomplete,
+            result.status == Status::pass};
+  }
+
+  std::map<std::tuple<Subject, std::string, int>, std::size_t> places_;
+  std::vector<Result> kept_;
+};
+
+// One name must mean one kernel. A module is built anew for each configuration, but source is not.
+std::vector<std::string> different_kernels(const std::vector<StoredReport>& reports) {
+  std::map<std::string, std::set<std::string>> hashes;
+  for (const StoredReport& stored : reports)
+    for (const SummaryRow& row : summarise(stored.report).rows) {
+      if (row.judged() == 0 || row.subject.op == runtime_op) continue;
+      Subject kernel = row.subject;
+      if (const std::string source = source_of(stored.report, kernel); !source.empty())
+        hashes["source for " + label_of(kernel)].insert(source);
+      kernel.backend = label_of(configuration_of(kernel));
+      kernel.dtype.clear();
+      if (const Part* part = part_of(stored.report, *row.results[0]);
+          part != nullptr && !part->module.empty())
+        hashes["builds, source or libraries for " + label_of(kernel)].insert(part->module);
+    }
+  std::vector<std::string> faults;
+  for (const auto& [what, own] : hashes)
+    if (own.size() > 1) faults.push_back("the reports ran different " + what);
+  // One fault of this kind usually touches every kernel of a module.
+  if (faults.size() > 1)
+    return {fmt::format("{}, and {} more like it", faults[0], faults.size() - 1)};
+  return faults;
 }
 
 // Each shard shrank its own example of a cause, and one run would have shrunk only the smallest.
@@ -109,14 +145,19 @@ void absorb(Report& merged, Report& report) {
   add_new(merged.gaps, report.gaps, itself);
   add_new(merged.notes, report.notes, itself);
   add_new(merged.backends, report.backends, [](const BackendInfo& backend) {
-    return std::tuple(configuration_of(backend), backend.device, backend.driver,
-                      backend.unavailable);
+    std::vector<std::array<std::string, 3>> kernels;
+    kernels.reserve(backend.kernels.size());
+    for (const KernelInfo& kernel : backend.kernels)
+      kernels.push_back({kernel.op, kernel.name, kernel.source});
+    return std::tuple(configuration_of(backend), backend.device, backend.driver, backend.execution,
+                      backend.unavailable, backend.libraries, kernels);
   });
   add_new(merged.compiled, report.compiled, [](const CompiledTarget& target) {
     return std::tuple(target.backend, target.architecture, target.compiler);
   });
   add_new(merged.waivers, report.waivers, [](const Waiver& waiver) {
-    return std::tuple(waiver.scope, waiver.kinds, waiver.tier, waiver.reason, waiver.expires);
+    return std::tuple(waiver.scope, waiver.kinds, waiver.tier, waiver.reason, waiver.expires,
+                      waiver.max_bound_used, waiver.max_ulp);
   });
   add_new(merged.plan, report.plan, [](const Requirement& requirement) {
     return std::tuple(requirement.scope, requirement.execution, requirement.tier);
@@ -126,16 +167,14 @@ void absorb(Report& merged, Report& report) {
       add_new(merged.gaps, {"the reports have different contracts named " + name}, itself);
   std::ranges::move(report.coverage, std::back_inserter(merged.coverage));
   std::ranges::move(report.parts, std::back_inserter(merged.parts));
-  std::ranges::move(report.results, std::back_inserter(merged.results));
   if (merged.run.tier != report.run.tier) merged.run.tier = "mixed";
 }
 
 void require_results(Report& merged) {
   std::set<Configuration> empty;
   for (const Part& part : merged.parts)
-    if (part.required) empty.insert(part.configuration);
-  for (const Result& result : merged.results)
-    if (result.status != Status::skip) empty.erase(configuration_of(result.subject));
+    if (part.required && !has_run_a_case(merged, part.configuration))
+      empty.insert(part.configuration);
   for (const Configuration& configuration : empty)
     merged.missing.push_back(label_of(configuration) + " ran none of the selected cases");
   // Reports that were stored without their coverage keep their verdict.
@@ -184,14 +223,15 @@ Report merge(std::vector<StoredReport> reports, const Path& folder) {
   if (reports.empty()) return merged;
   merged.run.tier = reports[0].report.run.tier;
   merged.run.seed = reports[0].report.run.seed;
+  merged.gaps = different_kernels(reports);
+  Results results;
   for (StoredReport& stored : reports) {
     gather_cases(stored, stored.report.run.seed == merged.run.seed, folder);
     absorb(merged, stored.report);
+    results.add(stored.report.results);
   }
   std::erase(merged.notes, shard_note);
-  std::ranges::stable_sort(merged.results, {}, &Result::order);
-  std::ranges::for_each(merged.results, lift_waiver);
-  drop_repeats(merged.results);
+  merged.results = std::move(results).in_order();
   if (std::ranges::count(merged.notes, all_shrunk_note) == 0)
     keep_one_reproducer_of_each_cause(merged);
   settle_coverage(merged);

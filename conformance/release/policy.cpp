@@ -3,9 +3,13 @@
 #include "conformance/model/excess.hpp"
 #include "conformance/release/merge.hpp"
 #include "conformance/release/scope.hpp"
+#include "conformance/report/waiver_caps.hpp"
 
 namespace lastbit {
 namespace {
+
+constexpr std::string_view above_cap_note =
+    "not waived, since it is past the cap of the waiver at ";
 
 Waiver read_waiver(TomlTable& table) {
   Waiver waiver = {.origin = table.place()};
@@ -17,6 +21,8 @@ Waiver read_waiver(TomlTable& table) {
       table.fail("kind", describe_unknown("kind", kind, kind_names));
     waiver.kinds.push_back(enum_named<Kind>("kind", lower_case(kind), kind_names));
   }
+  table.read("max_bound_used", waiver.max_bound_used);
+  table.read("max_ulp", waiver.max_ulp);
   table.read("reason", waiver.reason);
   table.read_date("expires", waiver.expires);
   table.reject_unknown_keys();
@@ -65,12 +71,23 @@ void waive(Result& result, std::vector<Waiver>& waivers) {
   if (is_in_excess(result) && result.statistics.undecided > 0) return;
   std::vector<Waiver*> used;
   for (const Finding& finding : result.findings) {
+    if (!bars_a_pass(finding)) continue;
     const std::size_t before = used.size();
-    for (Waiver& waiver : waivers)
-      if (bars_a_pass(finding) && waiver.state != WaiverState::expired &&
-          passes_filter(waiver.kinds, finding.kind) && matches(waiver.scope, result))
+    const Waiver* outgrown = nullptr;
+    for (Waiver& waiver : waivers) {
+      if (waiver.state == WaiverState::expired || !passes_filter(waiver.kinds, finding.kind) ||
+          !matches(waiver.scope, result))
+        continue;
+      if (is_within_caps(waiver, result, finding))
         used.push_back(&waiver);
-    if (bars_a_pass(finding) && used.size() == before) return;
+      else
+        outgrown = &waiver;
+    }
+    if (used.size() > before) continue;
+    if (outgrown != nullptr)
+      result.notes.push_back(
+          fmt::format("{}{}: {}", above_cap_note, outgrown->origin, describe_caps(*outgrown)));
+    return;
   }
   result.status = Status::waived;
   result.reason = fmt::format("{} (until {})", used[0]->reason, used[0]->expires);
@@ -127,6 +144,11 @@ std::string shortfall_on(const BackendInfo& backend, const Requirement& requirem
         matches(requirement.scope, result))
       judged.push_back(&result);
   if (judged.empty()) return "none of its cases was judged";
+  // Reports of one configuration may differ in how they ran.
+  for (const Result* result : judged)
+    if (requirement.execution == "hardware" && result->subject.execution != "hardware")
+      return fmt::format("{} is {} where hardware is required", result->case_id,
+                         result->subject.execution);
   const std::string* name = first_unjudged(requirement.scope, judged);
   return name != nullptr ? fmt::format("no case of {} was judged", *name) : "";
 }
@@ -184,6 +206,8 @@ void apply_waivers(Report& report, const std::string& day) {
   for (Result& result : report.results) {
     if (!is_flagged(result)) continue;
     lift_waiver(result);
+    std::erase_if(result.notes,
+                  [](const std::string& note) { return note.starts_with(above_cap_note); });
     waive(result, report.waivers);
   }
   if (report.waivers.empty() || !faults_of_shards(report.parts).empty()) return;

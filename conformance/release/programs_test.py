@@ -210,7 +210,13 @@ class Export(InFolder):
             "    return {'y': numpy.array([math.gamma(a) * math.gamma(b) / math.gamma(a + b)])}\n"
             "def faulty(inputs, params):\n"
             "    return {'y': abs(mended(inputs, params)['y'])}\n"
+            "def in_a_tuple(inputs, params):\n"
+            "    return mended(inputs, params)['y'], numpy.zeros(3)\n"
+            "def declines(inputs, params):\n"
+            "    return NotImplemented\n"
         )
+        for name, status in [("mine:in_a_tuple", 0), ("mine:declines", 2), ("mien:mended", 2)]:
+            self.assertEqual(run([sys.executable, "repro.py", name]).returncode, status, name)
         self.assertIn("fault shows", run([sys.executable, "repro.py", "mine:faulty"]).stdout)
         self.assertEqual(run([sys.executable, "repro.py", "mine:mended"]).returncode, 0)
 

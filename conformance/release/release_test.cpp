@@ -36,7 +36,9 @@ Report run(const Fault& fault, Shard shard = {}, std::uint64_t seed = 1) {
 // Every case of the operation in one format, as waivers and plans need.
 Report whole_run(const Fault& fault, const std::string& architecture = "sm_90") {
   return qualify({.backends = {test_backend("rankdata", fault, architecture)},
-                  .selection = {{"rankdata"}, {DType::f16}},
+                  .selection = {.ops = {"rankdata"},
+                                .dtypes = {DType::f16},
+                                .sizes = {"n=..300", "slices=..40"}},
                   .trial = {.repeat = false, .suggest_contracts = false},
                   .jobs = 1});
 }
@@ -144,6 +146,42 @@ TEST(Merge, ShardsThatDoNotMakeOneRunNeverPass) {
   expect_incomplete({first, other}, "did not finish");
 }
 
+TEST(Merge, OneNameMustMeanOneKernel) {
+  Report first = sound();
+  Report second = sound();
+  second.parts[0].request.tier = "standard";
+  first.parts[0].module = second.parts[0].module = "built";
+  EXPECT_EQ(outcome(merged({first, second})), "pass");
+  second.parts[0].module = "rebuilt";
+  EXPECT_THAT(outcome(merged({merged({first, second})})), HasSubstr("ran different builds"));
+
+  for (Result& result : second.results) result.subject.architecture = "sm_80";
+  second.backends[0].architecture = second.parts[0].configuration.architecture = "sm_80";
+  second.coverage[0].subject.architecture = "sm_80";
+  EXPECT_EQ(outcome(merged({first, second})), "pass");
+  first.backends[0].kernels[0].source = "written";
+  second.backends[0].kernels[0].source = "edited";
+  EXPECT_THAT(outcome(merged({first, second})), HasSubstr("ran different source"));
+}
+
+TEST(Merge, KeepsAndComparesTheStoredResultsOfKernelsThatSharedAName) {
+  const auto twins = [](Report first) {
+    first.results.insert(first.results.end(), sound().results.begin(), sound().results.end());
+    return first;
+  };
+  EXPECT_EQ(merged({twins(sound())}).results.size(), 2 * sound().results.size());
+  EXPECT_EQ(verdict_of(compare(twins(sound()), twins(with_failure()))), Status::fail);
+}
+
+TEST(Report, ChecksOfTheRuntimeAreNoEvidenceOfAKernel) {
+  Report report = sound();
+  for (Result& result : report.results)
+    result = {.subject = result.subject, .status = Status::skip};
+  report.coverage = {{.subject = report.results[0].subject}};
+  report.results.push_back({.subject = {"gpu", std::string(runtime_op), "events"}});
+  EXPECT_THAT(outcome(report), HasSubstr("incomplete; no kernel ran any case"));
+}
+
 TEST(Merge, MachinesKeepTheirOwnRows) {
   const Report joined = merged({with_failure(), whole_run({}, "sm_80")});
   EXPECT_EQ(summarise(joined).rows.size(), 2);
@@ -168,6 +206,27 @@ TEST(Waivers, CoverOnlyTheirScopeUntilTheirLastDay) {
   two_faults.results[0].add({Kind::out_of_bounds, "stray"});
   EXPECT_THAT(waived(two_faults, "op = 'rankdata'\nkind = 'accuracy'"),
               testing::StartsWith("fail"));
+}
+
+TEST(Waivers, CoverNoErrorPastTheirCaps) {
+  const auto off_by = [](double size, Kind kind = Kind::accuracy, double bound = 1) {
+    Report report = sound();
+    report.results[0].add({kind, "wrong", Element{.bound_ulp = bound}});
+    report.results[0].statistics.max_ulp = size;
+    report.results[0].statistics.bound_used = bound > 0 ? size : 0;
+    return report;
+  };
+  const auto fails = testing::StartsWith("fail");
+  for (const std::string cap :
+       {"op = 'rankdata'\nmax_bound_used = 2\n", "op = 'rankdata'\nmax_ulp = 2.0\n"}) {
+    EXPECT_EQ(waived(off_by(2), cap), "pass");
+    EXPECT_THAT(waived(off_by(256), cap), fails);
+    EXPECT_THAT(waived(off_by(256, Kind::accuracy, 0), cap), fails);
+    EXPECT_THAT(waived(off_by(0, Kind::false_nan), cap), fails);
+    EXPECT_EQ(waived(off_by(0, Kind::false_nan), cap + "kind = 'false_nan'"), "pass");
+  }
+  for (const char* cap : {"-1", "nan", "'2'", "true"})
+    EXPECT_THROW(waived(sound(), fmt::format("op = 'beta'\nmax_ulp = {}", cap)), InputError);
 }
 
 TEST(Waivers, AreStaleOnlyOnceTheirWholeScopeHasPassed) {
@@ -206,6 +265,9 @@ TEST(Plan, AnythingLessThanItAsksIsIncomplete) {
   emulated.backends[0].execution = "emulated";
   EXPECT_THAT(planned(emulated, f16), HasSubstr("emulated where hardware is required"));
   EXPECT_EQ(planned(emulated, f16 + "execution = 'emulated'"), "pass");
+  Report partly = sound();
+  partly.results[0].subject.execution = "emulated";
+  EXPECT_THAT(planned(partly, f16), HasSubstr("emulated where hardware is required"));
   Report compiled = sound();
   compiled.compiled = {{"gpu", "sm_80"}};
   EXPECT_EQ(planned(compiled, "architecture = 'sm_80'\nexecution = 'compiled-only'"), "pass");
@@ -269,9 +331,8 @@ TEST(Compare, AStoredReportIsTheSameAsItself) {
 Report with_excess() {
   Report report = sound();
   Result& result = report.results[0];
-  std::erase_if(report.results, [&](const Result& other) {
-    return other.design == result.design && &other != &result;
-  });
+  for (Result& other : std::span(report.results).subspan(1))
+    if (other.design == result.design) other.design = report.results.back().design;
   result.status = Status::incomplete;
   result.reason = excess_reason;
   result.statistics.over_expected = 40;
@@ -283,7 +344,7 @@ TEST(ExcessError, IsIncompleteAndShowsOnEveryPage) {
   const Report report = with_excess();
   EXPECT_THAT(outcome(report), testing::MatchesRegex("incomplete; [^;]*: 1 of [0-9]+ cases have "
                                                      "errors far above[^;]*proved bound[^;]*"));
-  EXPECT_EQ(summarise(report).total.judged(), std::ssize(report.results));
+  EXPECT_EQ(summarise(report).total.judged(), summarise(sound()).total.judged());
   EXPECT_THAT(report.coverage.at(0).untested, testing::IsEmpty());
   EXPECT_EQ(report.results[0].statistics.over_expected, 40);
   for (const std::string& page :

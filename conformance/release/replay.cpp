@@ -6,9 +6,11 @@
 #include "conformance/generate/selection.hpp"
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/installation.hpp"
+#include "conformance/io/ownership.hpp"
 #include "conformance/judge/bias.hpp"
 #include "conformance/model/excess.hpp"
 #include "conformance/report/summary.hpp"
+#include "conformance/trial/closing.hpp"
 
 namespace lastbit {
 namespace {
@@ -22,6 +24,8 @@ std::string op_of(const std::string& id) { return id.substr(0, id.find('-')); }
 
 std::string command_for(const Part& part, const Result& result, const std::string& case_word) {
   const std::string task = task_of(result);
+  if (task == closing_case)
+    return fmt::format("{} qualify {}", program_word("lastbit"), part.replay_arguments);
   if (std::ranges::count(runtime_check_names, task) > 0)
     return fmt::format("{} qualify --op {} {}", program_word("lastbit"), runtime_op,
                        part.replay_arguments);
@@ -95,7 +99,7 @@ void save_failure(const Path& folder, const Case& problem, Result& result) {
   if (folder.empty()) return;
   const std::string file = fmt::format("{}/{}{}", case_folders[0], problem.id, case_extension);
   make_folder((folder / file).parent_path());
-  write_case(folder / file, problem);
+  write_own_case(folder / file, problem);
   result.case_file = file;
 }
 

@@ -1,12 +1,38 @@
 #include "conformance/report/columns.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "conformance/model/json.hpp"
 
 namespace lastbit {
+namespace {
 
-std::string in_columns(const std::vector<Cells>& rows) {
+std::string spelt_out(std::string_view text, std::string_view kept) {
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    // UTF-8 writes the control characters from U+0080 to U+009F after the byte C2.
+    const bool high = text[i] == '\xC2' && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
+    const auto letter = static_cast<unsigned char>(text[high ? ++i : i]);
+    if (high || letter == 0x7F || (letter < ' ' && kept.find(text[i]) == std::string_view::npos))
+      shown += fmt::format("\\x{:02x}", letter);
+    else
+      shown += text[i];
+  }
+  return shown;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) { return spelt_out(text, "\n\t"); }
+
+std::string one_line(std::string_view text) { return spelt_out(text, ""); }
+
+std::string in_columns(const std::vector<Cells>& cells) {
+  std::vector<Cells> rows = cells;
+  for (Cells& row : rows)
+    for (std::string& cell : row) cell = one_line(cell);
   std::vector<std::size_t> widths(rows.front().size());
   for (std::size_t i = 1; i < rows.size(); ++i)
     for (std::size_t column = 0; column < widths.size(); ++column)
@@ -53,6 +79,8 @@ std::string escape_markup(std::string_view text) {
                        ? '?'
                        : letter;
     }
+    if (escaped.ends_with("\uFFFE") || escaped.ends_with("\uFFFF"))
+      escaped.replace(escaped.size() - 3, 3, "?");
   }
   return escaped;
 }

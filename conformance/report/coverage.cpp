@@ -126,6 +126,19 @@ std::string coverage_gap(const DesignCoverage& coverage, const SummaryRow& row) 
   return "";
 }
 
+bool has_run_a_case(const Report& report, const std::optional<Configuration>& configuration) {
+  bool kernels_asked = false;
+  bool runtime_ran = false;
+  for (const Result& result : report.results) {
+    if (configuration && configuration_of(result.subject) != *configuration) continue;
+    const bool runtime = result.subject.op == runtime_op;
+    if (!runtime && result.status != Status::skip) return true;
+    kernels_asked = kernels_asked || !runtime;
+    runtime_ran = runtime_ran || result.status != Status::skip;
+  }
+  return runtime_ran && !kernels_asked;
+}
+
 std::vector<std::string> requests_not_run(const Report& report) {
   std::set<std::pair<std::string, std::string>> ran;
   for (const Result& result : report.results)
@@ -141,6 +154,12 @@ std::vector<std::string> requests_not_run(const Report& report) {
     return found;
   };
   for (const Part& part : report.parts) {
+    for (const std::string& kernel : part.request.kernels)
+      if (part.request.ops != std::vector{std::string(runtime_op)} &&
+          std::ranges::none_of(report.results, [&](const Result& result) {
+            return result.subject.kernel == kernel && result.status != Status::skip;
+          }))
+        gaps.insert(fmt::format("kernel {} was asked for, and ran no case", kernel));
     std::vector<std::string> dtypes;
     for (const std::string& dtype : part.request.dtypes)
       if (part.request.ops != std::vector{std::string(runtime_op)} && require("", dtype))

@@ -16,7 +16,12 @@ const DesignCoverage* coverage_of(const Report& report, const Subject& subject);
 // Why the row's coverage is too thin for a pass, or nothing.
 std::string coverage_gap(const DesignCoverage& coverage, const SummaryRow& row);
 
-// A sentence for each operation and format that was asked for by name, and that no kernel ran.
+// Whether any configuration, or the one given, has a result that is no skip. The checks of its
+// runtime count only where no kernel was asked to run.
+bool has_run_a_case(const Report& report, const std::optional<Configuration>& configuration);
+
+// A sentence for each operation, format and kernel that was asked for by name, and that no kernel
+// ran.
 std::vector<std::string> requests_not_run(const Report& report);
 
 // "D=64,128 without=bias; found by asking: Sk=..8192; no window". Empty if there are none.

@@ -13,9 +13,8 @@ constexpr std::size_t most_items = 12;
 
 // In a code span nothing is markup, not even a bare address or an @mention.
 std::string code(std::string_view text) {
-  std::string plain = valid_utf8(text);
-  for (char& letter : plain)
-    if (static_cast<unsigned char>(letter) < ' ') letter = ' ';
+  std::string plain = printable(valid_utf8(text));
+  std::ranges::replace(plain, '\n', ' ');
   std::string fence = "`";
   while (plain.find(fence) != std::string::npos) fence += '`';
   return fmt::format("{0} {1} {0}", fence, plain);
@@ -37,7 +36,7 @@ std::string csv_text(std::string_view text) {
   const bool formula =
       first != std::string_view::npos && std::string_view("=+-@").find(text[first]) != text.npos;
   std::string cell = formula ? "\"'" : "\"";
-  for (const char letter : valid_utf8(text)) cell.append(letter == '"' ? 2 : 1, letter);
+  for (const char letter : printable(valid_utf8(text))) cell.append(letter == '"' ? 2 : 1, letter);
   return cell + '"';
 }
 

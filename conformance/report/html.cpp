@@ -6,6 +6,7 @@
 
 #include "conformance/io/embedded.hpp"
 #include "conformance/report/coverage.hpp"
+#include "conformance/report/waiver_caps.hpp"
 
 namespace lastbit::html {
 namespace {
@@ -18,7 +19,7 @@ std::string list(const std::vector<std::string>& items) {
   return markup.empty() ? markup : "<ul>" + markup + "</ul>\n";
 }
 
-std::string cause_section(const Cause& cause, const Summary& summary) {
+std::string cause_section(const Cause& cause, const Report& report, const Summary& summary) {
   const Result& example = *cause.example;
   const std::string& label =
       std::ranges::find(summary.rows, example.subject, &SummaryRow::subject)->label;
@@ -30,6 +31,9 @@ std::string cause_section(const Cause& cause, const Summary& summary) {
     markup += element("p", "Shrunk to " + example.reproducer->inputs + ". " +
                                example.reproducer->message) +
               element("pre", example.reproducer->replay);
+  if (const std::string waiver = suggested_waiver(report, cause); !waiver.empty())
+    markup += "<details>" + element("summary", "A waiver for it") + element("pre", waiver) +
+              "</details>\n";
   if (cause.results.size() == 1) return markup + "</section>\n";
   std::vector<std::string> others;
   for (const Result* result : cause.results)
@@ -43,7 +47,7 @@ std::string cause_section(const Cause& cause, const Summary& summary) {
 
 std::string failures(const Report& report, const Summary& summary) {
   std::string markup;
-  for (const Cause& cause : causes_of(report)) markup += cause_section(cause, summary);
+  for (const Cause& cause : causes_of(report)) markup += cause_section(cause, report, summary);
   const char* title = summary.total.in_excess > 0 ? "Failures and excess errors" : "Failures";
   return markup.empty() ? markup : element("h2", title) + markup;
 }
@@ -72,9 +76,9 @@ std::string decision(const Report& report) {
         element("h2", "Since the baseline of " + report.baseline->old_started) + list(changes);
   }
   if (!report.waivers.empty()) {
-    std::vector<Cells> rows = {{"scope", "state", "failures", "expires", "reason", "from"}};
+    std::vector<Cells> rows = {{"scope", "cap", "state", "failures", "expires", "reason", "from"}};
     for (const Waiver& waiver : report.waivers)
-      rows.push_back({label_of(waiver.scope),
+      rows.push_back({label_of(waiver.scope), describe_caps(waiver),
                       std::string(waiver_state_names[static_cast<std::size_t>(waiver.state)]),
                       std::to_string(waiver.cases), waiver.expires, waiver.reason, waiver.origin});
     markup += element("h2", "Waivers") + table(rows);
@@ -111,13 +115,13 @@ std::string parts(const Report& report) {
 
 std::string environment(const Report& report) {
   std::vector<Cells> backends = {{"back end", "state", "architecture", "device", "driver",
-                                  "toolkit", "compiler", "intermediate NaNs", "notes"}};
+                                  "toolkit", "libraries", "compiler", "intermediate NaNs",
+                                  "notes"}};
   for (const BackendInfo& backend : report.backends)
     backends.push_back(
-        {backend.name,
-         backend.unavailable.empty() ? backend.execution
-                                     : "cannot run here: " + backend.unavailable,
-         backend.architecture, backend.device, backend.driver, backend.toolkit, backend.compiler,
+        {backend.name, backend.unavailable.empty() ? backend.execution : describe_absence(backend),
+         backend.architecture, backend.device, backend.driver, backend.toolkit,
+         fmt::format("{}", fmt::join(backend.libraries, ", ")), backend.compiler,
          backend.nan_detector.empty() ? "not observed" : backend.nan_detector, backend.notes});
   const RunInfo& run = report.run;
   std::string html = element("h2", "Run") +

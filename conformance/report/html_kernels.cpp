@@ -75,6 +75,7 @@ std::string figures(const Report& report, const SummaryRow& row) {
   };
   add("execution", row.subject.execution);
   add("contract", row.subject.contract);
+  add("source hash", source_of(report, row.subject));
   add("cases", fmt::format("{}", fmt::join(cases, ", ")));
   if (counts.elements == 0) return markup + "</dl>";
   add("elements", fmt::format("{} ({} excused)", counts.elements, counts.excused));

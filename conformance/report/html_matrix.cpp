@@ -31,7 +31,7 @@ std::vector<Column> columns_of(const Report& report, const Summary& summary) {
     if (!targets.empty() && named.insert(backend.name).second)
       columns.push_back({backend.name, fmt::format("{}", fmt::join(targets, " ")), {}, &backend});
     else if (!backend.unavailable.empty() && named.insert(backend.name).second)
-      columns.push_back({backend.name, "cannot run here"});
+      columns.push_back({backend.name, backend.broken ? "failed to start" : "cannot run here"});
   }
   for (const Requirement& requirement : report.plan)
     if (!requirement.shortfall.empty() && std::ranges::none_of(columns, [&](const Column& column) {

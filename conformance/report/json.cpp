@@ -4,6 +4,7 @@
 #include "conformance/model/excess.hpp"
 #include "conformance/operation/operation.hpp"
 #include "conformance/report/summary.hpp"
+#include "conformance/report/waiver_caps.hpp"
 
 namespace lastbit {
 
@@ -262,6 +263,8 @@ Json causes_in(const Report& report) {
     Json entry = JsonWriter::write(cause.example->subject);
     entry["kind"] = name_of(cause.kind);
     entry["example"] = cause.example->case_id;
+    if (const std::string waiver = suggested_waiver(report, cause); !waiver.empty())
+      entry["suggested_waiver"] = waiver;
     for (const Result* result : cause.results) entry["cases"].push_back(result->case_id);
     list.push_back(std::move(entry));
   }

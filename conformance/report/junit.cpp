@@ -67,7 +67,9 @@ TestSuite run_suite(const Report& report, const Summary& summary) {
                       {"seed", run.seed ? std::to_string(*run.seed) : ""}}};
   for (const BackendInfo& backend : report.backends)
     if (!backend.unavailable.empty())
-      suite.add("back end " + backend.name, "skipped", "cannot run here: " + backend.unavailable);
+      suite.add("back end " + backend.name,
+                backend.broken || backend.malformed ? "error" : "skipped",
+                describe_absence(backend));
   for (const Waiver& waiver : report.waivers)
     if (waiver.state == WaiverState::stale || waiver.state == WaiverState::expired)
       suite.add("waiver " + waiver.origin, "failure", describe(waiver));
@@ -91,6 +93,8 @@ std::string to_junit(const Report& report) {
       suite.properties.insert(suite.properties.end(), {{"device", backend->device},
                                                        {"driver", backend->driver},
                                                        {"compiler", backend->compiler}});
+    if (const std::string source = source_of(report, row.subject); !source.empty())
+      suite.properties.emplace_back("source", source);
     if (const DesignCoverage* coverage = coverage_of(report, row.subject))
       suite.properties.insert(
           suite.properties.end(),

@@ -105,9 +105,10 @@ std::string to_text(const Comparison& comparison);
 
 void link_or_copy(const Path& from, const Path& to);
 
-// Writes the report in every form, and removes an earlier run's case files. Those that this one
-// names are taken from `cases_from`, if it is given. An earlier report is replaced only once all
-// of the new one is on the disk.
+// Writes the report in every form, and removes the case files of the report that it replaces. Those
+// that this one names are taken from `cases_from`, if it is given. An earlier report is replaced
+// only once all of the new one is on the disk. Throws InputError rather than replace a file that is
+// not lastbit's.
 void write_report(const Path& folder, const Report& report, const Path& cases_from = {});
 
 }  // namespace lastbit

@@ -8,6 +8,8 @@
 
 #include "conformance/judge/error_map.hpp"
 #include "conformance/model/excess.hpp"
+#include "conformance/model/names.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/coverage.hpp"
 
 namespace lastbit {
@@ -182,6 +184,9 @@ Summary summarise(const Report& report) {
   if (summary.reasons.empty() &&
       summary.total.count(Status::pass) + summary.total.count(Status::waived) == 0)
     summary.reasons.emplace_back("nothing ran");
+  if (summary.reasons.empty() && report.run.shard.count == 1 && !report.coverage.empty() &&
+      !has_run_a_case(report, std::nullopt))
+    summary.reasons.emplace_back("no kernel ran any case, and only the runtime was checked");
   summary.verdict = failed                    ? Status::fail
                     : summary.reasons.empty() ? Status::pass
                                               : Status::incomplete;
@@ -196,7 +201,7 @@ std::string label_of(const Subject& subject) {
   std::string label = subject.backend;
   for (const std::string* part : {&subject.op, &subject.kernel, &subject.dtype})
     if (!part->empty()) label += " " + *part;
-  return label;
+  return one_line(label);
 }
 
 std::string label_of(const Configuration& configuration) {
@@ -207,7 +212,7 @@ std::string label_of(const Configuration& configuration) {
     label += " " + configuration.architecture;
   if (!configuration.toolkit.empty() && configuration.toolkit != "none")
     label += " " + configuration.toolkit;
-  return label;
+  return one_line(label);
 }
 
 std::string label_of(const Scope& scope) {
@@ -216,6 +221,11 @@ std::string label_of(const Scope& scope) {
     if (!(scope.*patterns).empty())
       parts.push_back(fmt::format("{} {}", key, fmt::join(scope.*patterns, " or ")));
   return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string describe_absence(const BackendInfo& backend) {
+  return (backend.broken || backend.malformed ? "failed to start: " : "cannot run here: ") +
+         backend.unavailable;
 }
 
 std::string describe(const Change& change) {
@@ -242,8 +252,19 @@ std::string describe(const Waiver& waiver) {
       return fmt::format("{} covers {} failure{} until {}: {}", name, waiver.cases,
                          waiver.cases == 1 ? "" : "s", waiver.expires, waiver.reason);
     default:
-      return name + " covers no failure here, but this run does not test all of its scope";
+      return name + " covers no failure here, and this run does not show it to be stale";
   }
+}
+
+std::string source_of(const Report& report, const Subject& subject) {
+  const std::optional<DType> dtype = dtype_named(subject.dtype);
+  for (const BackendInfo& backend : report.backends)
+    for (const KernelInfo& kernel : backend.kernels)
+      if (dtype && kernel.op == subject.op && kernel.name == subject.kernel &&
+          passes_filter(kernel.formats, *dtype) &&
+          configuration_of(backend) == configuration_of(subject))
+        return kernel.source;
+  return "";
 }
 
 std::map<std::string, Index> remarks_of(const SummaryRow& row) {

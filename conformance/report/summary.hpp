@@ -55,10 +55,14 @@ std::string label_of(const Subject& subject);
 std::string label_of(const Configuration& configuration);
 // "op beta, dtype f16 or bf16"
 std::string label_of(const Scope& scope);
+// "cannot run here: ..." where a device or a library is missing, or else "failed to start: ...".
+std::string describe_absence(const BackendInfo& backend);
 // "less accurate: emulated beta f32, 3 cases; ..."
 std::string describe(const Change& change);
 // "waivers.toml:3 (op beta) is stale: ..."
 std::string describe(const Waiver& waiver);
+// The hash of a Python kernel's source. Empty for others, whose module is hashed whole.
+std::string source_of(const Report& report, const Subject& subject);
 // Each distinct reason or note of a row, with the number of cases that have it.
 std::map<std::string, Index> remarks_of(const SummaryRow& row);
 // Each kind of finding in a row, with the number of cases that have it.

@@ -60,31 +60,32 @@ std::string example_of(const Cause& cause, const Summary& summary) {
   const Result& result = *cause.example;
   const SummaryRow& row = *std::ranges::find(summary.rows, result.subject, &SummaryRow::subject);
   std::string text =
-      fmt::format("\n{} ({}), case {}", row.label, row.subject.execution, result.case_id);
+      fmt::format("\n{} ({}), case {}", row.label, row.subject.execution, one_line(result.case_id));
   text += cause.results.size() == 1
               ? "\n"
               : fmt::format(" and {} more like it\n", cause.results.size() - 1);
   std::optional<Kind> previous;
   for (const Finding& finding : result.findings)
     if (std::exchange(previous, finding.kind) != finding.kind)
-      text += fmt::format("  {}: {}\n", name_of(finding.kind), finding.message);
+      text += fmt::format("  {}: {}\n", name_of(finding.kind), one_line(finding.message));
   if (!row.would_meet.empty() && row.verdict == result.status)
     text +=
         fmt::format("  {} would meet: {}\n", result.failed() ? "its failing cases" : "these cases",
                     fmt::join(row.would_meet, ", "));
-  if (!result.replay.empty()) text += fmt::format("  rerun: {}\n", result.replay);
+  if (!result.replay.empty()) text += fmt::format("  rerun: {}\n", one_line(result.replay));
   if (result.reproducer)
     text += fmt::format("  shrunk to {}\n  rerun that: {}\n", result.reproducer->inputs,
-                        result.reproducer->replay);
+                        one_line(result.reproducer->replay));
   return text;
 }
 
 std::string remarks_on(const Report& report, const Summary& summary) {
   std::string text;
   for (const BackendInfo& backend : report.backends)
-    if (!backend.unavailable.empty())
-      text += fmt::format("skipped: back end {} cannot run here: {}\n", backend.name,
-                          backend.unavailable);
+    if (!backend.unavailable.empty() && !backend.broken && !backend.malformed)
+      text += one_line(
+                  fmt::format("skipped: back end {} {}", backend.name, describe_absence(backend))) +
+              "\n";
   const std::vector<std::string> targets = report.compiled_only();
   if (!targets.empty()) text += fmt::format("compiled-only: {}\n", fmt::join(targets, ", "));
   for (const auto& [name, contract] : report.contracts)
@@ -94,8 +95,8 @@ std::string remarks_on(const Report& report, const Summary& summary) {
       text +=
           fmt::format("unverified: no captured data backs a matrix unit of contract {}\n", name);
   for (const auto& [remark, cases] : remarks_of(summary.total))
-    text += fmt::format("{} ({} case{})\n", remark, cases, cases == 1 ? "" : "s");
-  for (const std::string& note : report.notes) text += note + "\n";
+    text += fmt::format("{} ({} case{})\n", one_line(remark), cases, cases == 1 ? "" : "s");
+  for (const std::string& note : report.notes) text += one_line(note) + "\n";
   for (const Waiver& waiver : report.waivers)
     if (waiver.state == WaiverState::untested) text += describe(waiver) + "\n";
   const Statistics& counts = summary.total.statistics;
@@ -160,9 +161,9 @@ std::string limits_in(const Report& report, const Summary& summary) {
 
 std::string to_text(const Comparison& comparison) {
   std::string text;
-  for (const Change& change : comparison.changes) text += describe(change) + "\n";
+  for (const Change& change : comparison.changes) text += one_line(describe(change)) + "\n";
   if (comparison.changes.empty()) text = "no change\n";
-  for (const std::string& note : comparison.notes) text += "note: " + note + "\n";
+  for (const std::string& note : comparison.notes) text += "note: " + one_line(note) + "\n";
   return text;
 }
 
@@ -184,8 +185,8 @@ std::string to_text(const Report& report) {
   text += fmt::format("\nverdict: {} ({} cases, {}){}", name_of(summary.verdict),
                       counts.empty() ? "0" : fmt::format("{}", fmt::join(counts, " and ")),
                       troubles_in(summary.total), limits_in(report, summary));
-  for (const std::string& reason : summary.reasons) text += fmt::format("  {}\n", reason);
-  return text;
+  for (const std::string& reason : summary.reasons) text += fmt::format("  {}\n", one_line(reason));
+  return printable(text);
 }
 
 }  // namespace lastbit

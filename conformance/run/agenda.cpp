@@ -4,6 +4,7 @@
 
 #include "conformance/generate/fit.hpp"
 #include "conformance/release/merge.hpp"
+#include "conformance/report/summary.hpp"
 
 namespace lastbit {
 namespace {
@@ -32,6 +33,18 @@ std::string limit_arguments(const Selection& selection) {
   return words;
 }
 
+// What stands for a module's file, where the kernels are in Python. Empty for others.
+std::string hash_of_sources(const BackendInfo& backend) {
+  std::set<std::string> parts;
+  for (const KernelInfo& kernel : backend.kernels)
+    if (!kernel.source.empty()) parts.insert(kernel.source);
+  if (parts.empty()) return "";
+  parts.insert(backend.libraries.begin(), backend.libraries.end());
+  std::string text;
+  for (const std::string& part : parts) text += part + "\n";
+  return fmt::format("{:016x}", stable_hash(text));
+}
+
 Part part_for(const Qualification& plan, const Backend& backend) {
   std::vector<std::string> dtypes;
   dtypes.reserve(plan.selection.dtypes.size());
@@ -50,8 +63,9 @@ Part part_for(const Qualification& plan, const Backend& backend) {
   for (const KernelInfo& kernel : backend.info.kernels) part.declarations += kernel.limits;
   part.declarations =
       part.declarations.empty() ? "" : fmt::format("{:016x}", stable_hash(part.declarations));
-  if (plan.module_hashes.contains(backend.info.name))
-    part.module = plan.module_hashes.at(backend.info.name);
+  part.module = plan.module_hashes.contains(backend.info.name)
+                    ? plan.module_hashes.at(backend.info.name)
+                    : hash_of_sources(backend.info);
   if (!plan.contract_argument.empty())
     part.replay_arguments += " --contract " + shell_word(plan.contract_argument);
   if (plan.trial.seed != Trial::Options().seed)
@@ -190,9 +204,8 @@ Report Agenda::outline() const {
     const BackendInfo& info = report.backends.emplace_back(backend.info);
     if (info.unavailable.empty())
       report.parts.push_back(part_for(plan_, backend));
-    else if (plan_.backends_required)
-      report.gaps.push_back(
-          fmt::format("back end {} cannot run here: {}", info.name, info.unavailable));
+    else if (plan_.backends_required || info.broken)
+      report.gaps.push_back(fmt::format("back end {} {}", info.name, describe_absence(info)));
   }
   report.coverage = coverage_;
   return report;

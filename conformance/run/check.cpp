@@ -3,7 +3,9 @@
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/panel.hpp"
 #include "conformance/operation/operation.hpp"
+#include "conformance/run/folder_pairs.hpp"
 #include "conformance/trial/jobs.hpp"
+#include "conformance/trial/strangers.hpp"
 
 namespace lastbit {
 namespace {
@@ -11,28 +13,15 @@ namespace {
 namespace fs = std::filesystem;
 constexpr const char* external = "external";
 
-using FilesByStem = std::map<Path, Path>;
+constexpr std::size_t files_named = 5;
 
-// Only a result can be a lone .npy file: those among the cases are parts of something else.
-FilesByStem tensor_files_in(const Path& folder, bool with_npy) {
-  std::error_code error;
-  FilesByStem files;
-  for (const auto& entry : fs::directory_iterator(folder, error)) {
-    const Path& file = entry.path();
-    const bool holds_tensors = file.extension() == case_extension || file.extension() == ".npz" ||
-                               (with_npy && file.extension() == ".npy");
-    // Names that start with a dot are what macOS and editors leave beside a file.
-    if (!holds_tensors || file.filename().string().starts_with('.')) continue;
-    if (!files.emplace(file.stem(), file).second)
-      reject("{} and {} are two files for one case", files[file.stem()].string(), file.string());
-  }
-  if (error) reject("{}: cannot read: {}", folder.string(), error.message());
-  return files;
-}
-
-Result judge_file(const Case& problem, const Path& result_file, const Contract& contract) {
-  const Tensors outputs = read_tensors(result_file, first_output(problem.op)).tensors;
-  return naming(result_file.string(), [&] { return judge_external(problem, contract, outputs); });
+std::string some_of(const std::vector<Path>& files) {
+  std::string names;
+  for (const Path& file : std::span(files).first(std::min(files.size(), files_named)))
+    names += (names.empty() ? "" : ", ") + file.string();
+  return files.size() <= files_named
+             ? names
+             : fmt::format("{} and {} more", names, files.size() - files_named);
 }
 
 Result missing_result(const Case& problem, const Contract& contract) {
@@ -41,6 +30,32 @@ Result missing_result(const Case& problem, const Contract& contract) {
           problem.id,
           Status::incomplete,
           "its result file is missing"};
+}
+
+// An empty `name` leaves the case the id that its file gives it.
+Result judge_files(const FilePair& pair, CaseOverrides overrides, const Contract& contract) {
+  std::vector<std::string> notes;
+  overrides.on_note = [&](const std::string& note) { notes.push_back(note); };
+  Case problem = read_case(pair.case_file, overrides);
+  if (!pair.name.empty()) problem.id = pair.name;
+  if (pair.result_file.empty()) return missing_result(problem, contract);
+  const Tensors outputs = read_tensors(pair.result_file, first_output(problem.op)).tensors;
+  Result result =
+      naming(pair.result_file.string(), [&] { return judge_external(problem, contract, outputs); });
+  std::ranges::move(notes, std::back_inserter(result.notes));
+  return result;
+}
+
+void name_what_is_left_out(const FolderPairs& files, Report& report) {
+  if (!files.unreadable_cases.empty())
+    report.gaps.push_back("not judged, since a case must be a safetensors or .npz file: " +
+                          some_of(files.unreadable_cases));
+  if (!files.lone_results.empty())
+    report.notes.push_back(
+        fmt::format("{} result files have no case of the same name, and are not judged: {}",
+                    files.lone_results.size(), some_of(files.lone_results)));
+  if (!files.others.empty())
+    report.notes.push_back("left out, as neither cases nor results: " + some_of(files.others));
 }
 
 Report report_on(std::vector<Result> results, const Contract& contract) {
@@ -54,17 +69,13 @@ Report report_on(std::vector<Result> results, const Contract& contract) {
 }  // namespace
 
 Result judge_external(const Case& problem, const Contract& contract, const Tensors& outputs) {
-  const std::vector<OutputSpec> specs = outputs_of(problem);
+  std::vector<std::string> notes = vet_outputs(problem, outputs);
   Pieces pieces(problem);
   const std::array submitted = {Submission{contract, outputs}};
   Result result = judge_all(pieces, submitted).front();
   suggest_contracts(pieces, submitted, {&result, 1});
   result.subject.backend = result.subject.execution = external;
-  for (const auto& [name, tensor] : outputs)
-    if (!problem.inputs.contains(name) &&
-        std::ranges::find(specs, name, &OutputSpec::name) == specs.end())
-      result.notes.push_back(
-          fmt::format("tensor '{}' is no output of {}, and is not judged", name, problem.op));
+  std::ranges::move(notes, std::back_inserter(result.notes));
   return result;
 }
 
@@ -77,32 +88,47 @@ Report check_files(const Path& cases, const Path& results, const CaseOverrides& 
   const JobLimit limit(jobs);
   std::error_code unreadable;
   if (!fs::is_directory(cases, unreadable))
-    return report_on({judge_file(read_case(cases, overrides), results, contract)}, contract);
+    return report_on({judge_files({"", cases, results}, overrides, contract)}, contract);
   if (fs::exists(results, unreadable) && !fs::is_directory(results, unreadable))
     reject("{} is a folder, so {} must be one too", cases.string(), results.string());
 
-  const FilesByStem case_files = tensor_files_in(cases, false);
-  const FilesByStem result_files = tensor_files_in(results, true);
-  std::vector<Path> names;
-  for (const auto& [name, file] : case_files) names.push_back(name);
-  std::vector<Result> judged(names.size());
-  run_tasks(names.size(), limit.jobs(), [&] {
+  FolderPairs files = pair_folders(cases, results);
+  std::vector<std::variant<std::monostate, Result, std::string>> outcomes(files.pairs.size());
+  run_tasks(outcomes.size(), limit.jobs(), [&] {
     return [&](std::size_t i) {
-      const Case problem = read_case(case_files.at(names[i]), overrides);
-      judged[i] = result_files.contains(names[i])
-                      ? judge_file(problem, result_files.at(names[i]), contract)
-                      : missing_result(problem, contract);
+      try {
+        outcomes[i] = judge_files(files.pairs[i], overrides, contract);
+      } catch (const InputError& error) {
+        outcomes[i] = error.what();
+      }
     };
   });
-  const std::size_t unreached =
-      std::erase_if(judged, [](const Result& result) { return result.case_id.empty(); });
+  std::vector<Result> judged;
+  std::vector<std::string> damaged;
+  std::size_t unreached = 0;
+  for (std::size_t i = 0; i < outcomes.size(); ++i) {
+    const FilePair& pair = files.pairs[i];
+    if (Result* result = std::get_if<Result>(&outcomes[i]))
+      judged.push_back(std::move(*result));
+    else if (std::holds_alternative<std::monostate>(outcomes[i]))
+      ++unreached;
+    // A subfolder may hold tensors of any sort, such as another kernel's results.
+    else if (pair.result_file.empty() && Path(pair.name).has_parent_path())
+      files.others.push_back(pair.case_file);
+    else
+      damaged.push_back(std::get<std::string>(outcomes[i]));
+  }
   Report report = report_on(std::move(judged), contract);
+  // A failure that was seen matters more than a file that could not be read.
+  if (!damaged.empty() && std::ranges::none_of(report.results, &Result::failed))
+    reject("{}{}", damaged[0],
+           damaged.size() == 1
+               ? ""
+               : fmt::format("; and {} more cases cannot be judged", damaged.size() - 1));
+  for (const std::string& fault : damaged) report.gaps.push_back("not judged: " + fault);
   if (unreached > 0)
     report.gaps.push_back(fmt::format("the run was interrupted with {} cases left", unreached));
-  if (const auto extra = std::ranges::count_if(
-          result_files, [&](const auto& file) { return !case_files.contains(file.first); }))
-    report.notes.push_back(
-        fmt::format("{} result files have no case of the same name, and are not judged", extra));
+  name_what_is_left_out(files, report);
   return report;
 }
 

@@ -11,7 +11,8 @@ Result judge_external(const Case& problem, const Contract& contract, const Tenso
 // One complete case as a run of its own, bias test included.
 Report check(const Case& problem, const Contract& contract, const Tensors& outputs);
 
-// Two files, or two folders whose files are paired by name. Throws InputError naming a bad file.
+// Two files, or two folders whose files are paired by their paths inside. Throws InputError naming
+// a bad file, unless another file fails: then the bad one is a gap.
 Report check_files(const Path& cases, const Path& results, const CaseOverrides& overrides,
                    const Contract& contract, int jobs = 0);
 

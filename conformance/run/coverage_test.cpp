@@ -106,6 +106,26 @@ TEST(Coverage, ALostDeviceIsNoLimit) {
   EXPECT_THAT(reasons_of(report), ElementsAre(HasSubstr("device lost")));
 }
 
+TEST(Coverage, ARepeatThatCannotRunKeepsNoPromise) {
+  const Backend backend = backend_of("beta", [calls = 0](const Case&) mutable {
+    return ++calls > 1 ? std::optional(Execution{.status = Status::skip, .unavailable = true})
+                       : std::nullopt;
+  });
+  const Case problem =
+      make_case("beta", {{"a", vector_of(DType::f32, {1})}, {"b", vector_of(DType::f32, {2})}});
+  const Candidate candidate = candidates_of(backend, {}, shipped_contract("strict")).at(0);
+  EXPECT_EQ(outcome(Trial(problem, {}).run(candidate, *backend.connect())), "incomplete");
+}
+
+TEST(Coverage, AKernelThatWasAskedForByNameMustRun) {
+  Backend backend = backend_of("beta", declining([](const Case&) { return false; }), "n=..300");
+  backend.info.kernels = {{"beta", "one", "", "", {DType::f32}, false, "n=..300"},
+                          {"betaln", "other"}};
+  EXPECT_THAT(reasons_of(qualify(
+                  {.backends = {backend}, .selection = {{"beta"}}, .kernels = {"one", "other"}})),
+              ElementsAre(HasSubstr("kernel other was asked for")));
+}
+
 TEST(Coverage, WhatWasAskedForByNameMustRun) {
   const auto reasons = [](Selection selection) {
     selection.sizes = {"n=..300"};

@@ -5,6 +5,7 @@
 #include "conformance/io/installation.hpp"
 #include "conformance/model/names.hpp"
 #include "conformance/run/worker_session.hpp"
+#include "conformance/trial/namesakes.hpp"
 
 namespace lastbit {
 namespace {
@@ -32,6 +33,7 @@ Backend load_plugin(const Path& file) {
                      [module] { return std::make_unique<WorkerSession>(module); },
                      "--plugin " + shell_word(file.string())};
   if (backend.info.name.empty()) backend.info.name = file.string();
+  name_apart(backend.info.kernels);
   return backend;
 }
 

@@ -1,11 +1,14 @@
 #include "conformance/run/performer.hpp"
 
+#include <fmt/format.h>
+
 #include <list>
 
 #include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/run/refit.hpp"
 #include "conformance/run/storage.hpp"
+#include "conformance/trial/closing.hpp"
 
 namespace lastbit {
 namespace {
@@ -194,6 +197,40 @@ std::vector<Result> Performer::failed_questions() {
   return results;
 }
 
+void Performer::close(Sessions& sessions) {
+  for (const auto& [backend, session] : sessions.all()) {
+    std::optional<Result> failure =
+        session ? failure_to_close(*backend, *session, plan_.trial.timeout_seconds) : std::nullopt;
+    if (!failure) continue;
+    failure->order = agenda_.task_count();
+    agenda_.configure(failure->subject);
+    const std::scoped_lock lock(mutex_);
+    seen_[backend].failed_close = std::move(failure);
+  }
+}
+
+std::vector<Result> Performer::failed_closes() const {
+  std::vector<Result> results;
+  for (const auto& [backend, seen] : seen_)
+    if (seen.failed_close) results.push_back(*seen.failed_close);
+  return results;
+}
+
+void Performer::name_devices(Report& report) const {
+  for (const auto& [backend, seen] : seen_) {
+    const std::string& name = backend->info.name;
+    BackendInfo& info = *std::ranges::find(report.backends, name, &BackendInfo::name);
+    if (!seen.devices.empty() && info.device.starts_with("CPU"))
+      info.device = fmt::format("{}", fmt::join(seen.devices, " and "));
+    if (!seen.interpreted) continue;
+    info.execution = "emulated";
+    for (Result& result : report.results)
+      if (result.subject.backend == name) result.subject.execution = info.execution;
+    for (DesignCoverage& coverage : report.coverage)
+      if (coverage.subject.backend == name) coverage.subject.execution = info.execution;
+  }
+}
+
 Survey& Performer::survey_of(const Candidate& candidate, const Recipe& recipe) {
   const std::scoped_lock lock(mutex_);
   return surveys_.try_emplace({&candidate, recipe.dtype}, recipe, candidate.limits).first->second;
@@ -241,6 +278,10 @@ Execution Performer::execute(TaskMode mode, const Trial& trial, const Candidate&
   Execution execution = once();
   if (was_killed_from_outside(execution.seen.findings)) execution = once();
   count_hangs(candidate, result_of(execution).has(Kind::timeout) ? 1 : 0);
+  const std::scoped_lock lock(mutex_);
+  Seen& seen = seen_[&candidate.backend];
+  if (!execution.device.empty()) seen.devices.insert(execution.device);
+  seen.interpreted = seen.interpreted || execution.interpreted;
   return execution;
 }
 

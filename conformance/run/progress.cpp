@@ -10,7 +10,8 @@ std::string_view difference(const std::vector<Part>& before, const std::vector<P
     return "other back ends";
   for (std::size_t i = 0; i < now.size(); ++i) {
     if (before[i].request.harness != now[i].request.harness) return "another build of lastbit";
-    if (before[i].module != now[i].module) return "another build of the back end";
+    if (before[i].module != now[i].module)
+      return "another build of the back end, or other source or libraries";
     if (before[i].declarations != now[i].declarations) return "kernels that declare other limits";
     if (before[i].shard != now[i].shard) return "another shard";
     if (before[i].request != now[i].request) return "another tier, seed, contract or selection";
@@ -26,7 +27,8 @@ Progress::Progress(const Qualification& plan, const Agenda& agenda, Report& outl
   if (!plan.journal) return;
   journal_.emplace(plan.folder);
   if (std::optional<JournalContents> earlier =
-          plan.resume ? read_journal(plan.folder) : std::nullopt) {
+          plan.resume ? read_journal(plan.folder) : std::nullopt;
+      earlier && !(earlier->report.parts.empty() && earlier->report.results.empty())) {
     resume(std::move(*earlier), outline);
   } else {
     journal_->cut_to(0);

@@ -1,6 +1,7 @@
 #include "conformance/run/qualify.hpp"
 
 #include "conformance/io/case_file.hpp"
+#include "conformance/io/ownership.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/coverage.hpp"
 #include "conformance/run/performer.hpp"
@@ -15,10 +16,16 @@ namespace {
 // Each job holds a context on the GPU.
 constexpr int most_default_jobs = 8;
 
+// A worker process dies with the thread that started it, so each thread ends its own sessions.
 void in_parallel(std::size_t count, int jobs,
-                 const std::function<void(std::size_t, Sessions&)>& work) {
+                 const std::function<void(std::size_t, Sessions&)>& work,
+                 const std::function<void(Sessions&)>& finish = {}) {
   run_tasks(count, jobs, [&] {
-    return [&work, sessions = std::make_shared<Sessions>()](std::size_t i) { work(i, *sessions); };
+    const std::shared_ptr<Sessions> sessions(new Sessions, [&finish](Sessions* own) {
+      if (finish) finish(*own);
+      delete own;
+    });
+    return [&work, sessions](std::size_t i) { work(i, *sessions); };
   });
 }
 
@@ -44,7 +51,7 @@ void shrink_failure(const Qualification& plan, const Candidate& candidate, Sessi
   result.reproducer->case_file =
       fmt::format("{}/{}{}", case_folders[1], small->problem.id, case_extension);
   make_folder(plan.folder / case_folders[1]);
-  write_case(plan.folder / result.reproducer->case_file, small->problem);
+  write_own_case(plan.folder / result.reproducer->case_file, small->problem);
 }
 
 // Returns false if it was cut short.
@@ -67,10 +74,7 @@ bool shrink_failures(const Qualification& plan, const Agenda& agenda, int jobs, 
 void note_what_never_ran(const Qualification& plan, Report& report) {
   const std::size_t before = report.gaps.size();
   for (const Part& part : report.parts)
-    if (plan.backends_required && std::ranges::none_of(report.results, [&](const Result& result) {
-          return result.subject.backend == part.configuration.backend &&
-                 result.status != Status::skip;
-        }))
+    if (plan.backends_required && !has_run_a_case(report, part.configuration))
       report.gaps.push_back(fmt::format("back end {} supports none of the selected cases",
                                         part.configuration.backend));
   if (report.gaps.size() == before)
@@ -97,21 +101,26 @@ Report qualify(const Qualification& plan) {
   const int jobs = plan.jobs > 0 ? plan.jobs : std::min(limit.jobs(), most_default_jobs);
 
   std::string obstacle = unless_the_disk_refuses([&] {
-    in_parallel(tasks.size(), jobs, [&](std::size_t task, Sessions& sessions) {
-      if (progress.is_done(task)) return;
-      std::vector<Result> results = performer.perform(tasks[task], sessions);
-      // What stopped this run may have killed the kernel's process too.
-      if (!interrupted() ||
-          std::ranges::none_of(results, was_killed_from_outside, &Result::findings))
-        progress.record(task, std::move(results));
-    });
+    in_parallel(
+        tasks.size(), jobs,
+        [&](std::size_t task, Sessions& sessions) {
+          if (progress.is_done(task)) return;
+          std::vector<Result> results = performer.perform(tasks[task], sessions);
+          // What stopped this run may have killed the kernel's process too.
+          if (!interrupted() ||
+              std::ranges::none_of(results, was_killed_from_outside, &Result::findings))
+            progress.record(task, std::move(results));
+        },
+        [&](Sessions& sessions) { performer.close(sessions); });
   });
   progress.for_each([&](Result& result) { report.results.push_back(std::move(result)); });
   bool finished = obstacle.empty() && progress.done() == tasks.size();
   if (obstacle.empty())
     obstacle = unless_the_disk_refuses([&] {
-      if (!interrupted())
+      if (!interrupted()) {
         std::ranges::move(performer.failed_questions(), std::back_inserter(report.results));
+        std::ranges::move(performer.failed_closes(), std::back_inserter(report.results));
+      }
       if (plan.shard.count == 1) storing([&] { decide_bias_of(report, plan.folder); });
       finished = shrink_failures(plan, agenda, jobs, report) && finished;
     });
@@ -122,6 +131,7 @@ Report qualify(const Qualification& plan) {
                                       progress.done(), tasks.size(), obstacle));
   for (Part& part : report.parts) part.finished = finished;
   if (finished && plan.shard.count == 1) note_what_never_ran(plan, report);
+  performer.name_devices(report);
   settle_coverage(report);
   point_replays(report, plan.folder);
   return report;

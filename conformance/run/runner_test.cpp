@@ -1,6 +1,7 @@
 #include "conformance/report/summary.hpp"
 #include "conformance/run/modules.hpp"
 #include "conformance/run/qualify.hpp"
+#include "conformance/run/worker_session.hpp"
 #include "conformance/testing/helpers.hpp"
 
 namespace lastbit::testing {
@@ -108,6 +109,14 @@ TEST(Modules, OneThatCannotBeLoadedSaysWhyAndTheOthersStillRun) {
   EXPECT_THAT(report.gaps, ElementsAre(HasSubstr("signal 9")));
   EXPECT_EQ(summarise(report).verdict, Status::incomplete);
   EXPECT_GT(summarise(report).total.count(Status::pass), 10);
+}
+
+TEST(Modules, OneThatHangsAsItClosesIsATimeout) {
+  setenv("CLOSE", "3", 1);
+  WorkerSession session(LASTBIT_BINARY_DIR "/conformance/release/lastbit-unreliable.so");
+  ASSERT_EQ(session.describe().unavailable, "");
+  unsetenv("CLOSE");
+  EXPECT_THAT(session.close(0.1), ElementsAre(::testing::Field(&Finding::kind, Kind::timeout)));
 }
 
 TEST(Qualify, JobsChangeNothing) {

@@ -58,9 +58,9 @@ void WorkerSession::spawn() {
       posix_spawn(&process, worker.c_str(), &files, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  close(ends[1]);
+  ::close(ends[1]);
   if (error != 0) {
-    close(ends[0]);
+    ::close(ends[0]);
     throw std::system_error(error, std::generic_category(), "cannot start " + worker);
   }
   process_ = process;
@@ -68,7 +68,7 @@ void WorkerSession::spawn() {
 }
 
 std::string WorkerSession::reap() {
-  close(std::exchange(socket_, -1));
+  ::close(std::exchange(socket_, -1));
   const pid_t process = std::exchange(process_, -1);
   // A sound worker closes its module and leaves as soon as the socket does.
   const auto deadline = after(1);
@@ -89,9 +89,11 @@ BackendInfo WorkerSession::describe() {
     return Channel(socket_, after(open_seconds)).receive_info();
   } catch (const TimedOut&) {
     reap();
-    return {.unavailable = fmt::format("it hung for {} s while it was loaded", open_seconds)};
+    return {.unavailable = fmt::format("it hung for {} s while it was loaded", open_seconds),
+            .broken = true};
   } catch (const PeerGone&) {
-    return {.unavailable = fmt::format("its process {} while it was loaded", reap())};
+    return {.unavailable = fmt::format("its process {} while it was loaded", reap()),
+            .broken = true};
   }
 }
 
@@ -136,6 +138,17 @@ Execution WorkerSession::run(const Launch& launch) {
                     channel.send(request, launch.problem.inputs);
                     if (launch.captured_on != nullptr) channel.send({}, launch.captured_on->inputs);
                   });
+}
+
+std::vector<Finding> WorkerSession::close(std::optional<double> timeout_seconds) {
+  if (process_ < 0) return {};
+  Execution execution =
+      converse(timeout_seconds.value_or(base_seconds),
+               [](const Channel& channel) { channel.send(Metadata{{"close", "the module"}}); });
+  if (process_ >= 0) reap();
+  for (Finding& finding : execution.seen.findings)
+    if (finding.kind != Kind::runtime) finding.message += ", in the module's close";
+  return std::move(execution.seen.findings);
 }
 
 Execution WorkerSession::check_runtime(std::string_view name) {

@@ -6,15 +6,20 @@
 
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/embedded.hpp"
+#include "conformance/io/ownership.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/judge/judge.hpp"
+#include "conformance/model/excess.hpp"
 #include "conformance/model/layout.hpp"
 #include "conformance/operation/operation.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/trial/trial.hpp"
 
 namespace lastbit {
 namespace {
+
+constexpr std::string_view found_by = "), found by lastbit ";
 
 // The element that the exported programs test, and the values that the contract accepts for it.
 struct Watch {
@@ -63,6 +68,11 @@ Watch watch_of(const Case& problem, const Truth& truth, const Contract& contract
 Watch watch_of_excess(const Element& element) {
   const double room = std::abs(element.got - element.expected) / 2;
   return {element.output, element.flat, element.expected - room, element.expected + room};
+}
+
+// The kind of the leading finding. Empty for a pass.
+std::string fault_in(const Result& result) {
+  return is_flagged(result) ? std::string(name_of(result.leading_finding().kind)) : "";
 }
 
 std::string c_number(double value) {
@@ -133,12 +143,13 @@ std::string c_case(const Case& problem, const Tensors& expected, const Result& r
       "static const char op[] = {};\nstatic const char kernel_name[] = {};\n"
       "static const char format[] = {};\nstatic const int second_call = {:d};\n"
       "static const uint64_t seed = {}u;\nstatic const int repeats = {};\n"
+      "static const char fault[] = {};\n"
       "static const struct watch watch = {{{}, {}, {}, {}}};\n"
       "static const struct tensor tensors[] = {{\n",
       c_string(problem.op), c_string(result.subject.kernel),
       c_string(name_of(first_format(problem))), problem.second_call, seed,
-      result.has(Kind::nondeterministic) ? 16 : 1, c_string(watch.output), watch.flat,
-      c_number(watch.low), c_number(watch.high));
+      result.has(Kind::nondeterministic) ? 16 : 1, c_string(fault_in(result)),
+      c_string(watch.output), watch.flat, c_number(watch.low), c_number(watch.high));
   for (const auto& [name, tensor] : problem.inputs)
     text += c_tensor(name, tensor, "INPUT", layout_of(problem, layout, name),
                      earlier.optional_input(name));
@@ -153,8 +164,17 @@ std::string c_case(const Case& problem, const Tensors& expected, const Result& r
 
 }  // namespace
 
+void require_room_for_export(const Path& folder) {
+  if (opening_of(folder / "README.txt").find(found_by) != std::string::npos) return;
+  for (const char* name :
+       {"README.txt", "case.safetensors", "earlier.safetensors", "expected.safetensors",
+        "contract.toml", "case.h", "lastbit/plugin.h", "repro.c", "repro.py"})
+    require_ours(folder / name, [](const Path&) { return false; });
+}
+
 void export_case(const Path& folder, const Case& problem, const Result& result,
                  const Contract& contract, std::uint64_t launch_seed) {
+  require_room_for_export(folder);
   const Truth truth = truth_of(problem);
   Tensors expected;
   for (const auto& [name, output] : truth) {
@@ -179,10 +199,18 @@ void export_case(const Path& folder, const Case& problem, const Result& result,
 
   make_folder(folder / "lastbit");
   const auto& files = embedded_files();
+  // This comes first, since it shows that the others are ours.
+  write_text(
+      folder / "README.txt",
+      printable(fmt::format("{:.200}: {} ({}, contract {:.100}{}{}\n\n{}\n{}",
+                            label_of(result.subject), name_of(result.status),
+                            result.subject.execution, contract.name, found_by, harness_name(),
+                            explain(problem, result), files.at("reports/templates/repro.txt"))));
   write_case(folder / "case.safetensors", problem);
   if (problem.second_call) write_case(folder / "earlier.safetensors", with_other_data(problem));
   write_safetensors(folder / "expected.safetensors",
                     {{"outputs", fmt::format("{}", fmt::join(output_names, " "))},
+                     {"fault", fault_in(result)},
                      {"watched_output", watch.output},
                      {"watched_index", std::to_string(watch.flat)},
                      {"accepted_low", fmt::format("{}", watch.low)},
@@ -193,11 +221,6 @@ void export_case(const Path& folder, const Case& problem, const Result& result,
   write_text(folder / "lastbit/plugin.h", files.at("device/api/lastbit/plugin.h"));
   write_text(folder / "repro.c", files.at("reports/templates/repro.c"));
   write_text(folder / "repro.py", files.at("reports/templates/repro.py"));
-  write_text(folder / "README.txt",
-             fmt::format("{}: {} ({}, contract {}), found by lastbit {}\n\n{}\n{}",
-                         label_of(result.subject), name_of(result.status), result.subject.execution,
-                         contract.name, harness_name(), explain(problem, result),
-                         files.at("reports/templates/repro.txt")));
 }
 
 }  // namespace lastbit

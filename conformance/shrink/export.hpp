@@ -12,4 +12,7 @@ namespace lastbit {
 void export_case(const Path& folder, const Case& problem, const Result& result,
                  const Contract& contract, std::uint64_t launch_seed);
 
+// Throws InputError if the folder is no earlier export, and has files with the names of one.
+void require_room_for_export(const Path& folder);
+
 }  // namespace lastbit

@@ -21,7 +21,7 @@ lastbit_test(conformance_test
     ../ops/bounds_test.cpp
     ../run/runner_test.cpp
   LIBRARIES lastbit_conformance nlohmann_json::nlohmann_json
-  DEPENDS programs ${plugins})
+  DEPENDS programs lastbit-unreliable ${plugins})
 
 lastbit_test(fitting_test
   SOURCES
@@ -62,7 +62,8 @@ function(lastbit_qualification_test backend op)
     --out ${PROJECT_BINARY_DIR}/qualification/${name})
   string(JOIN ";" labels ${backend} ${op} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}"
-    SKIP_REGULAR_EXPRESSION "cannot run here|supports none of the selected cases")
+    SKIP_REGULAR_EXPRESSION
+      "verdict: incomplete [^\n]*\n  back end [^ ]+ (cannot run here:|supports none of the)")
   if(backend MATCHES "^(cuda|hip)$")
     set_tests_properties(${name} PROPERTIES RESOURCE_GROUPS gpus:1)
   endif()

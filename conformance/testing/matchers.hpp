@@ -39,6 +39,9 @@ class ConformanceMatcher {
     try {
       const Report report = check(*problem_, contract_, outputs);
       if (listener->IsInterested()) *listener << "\n" << to_text(report);
+      // A match prints nothing of its own, and a tensor that was not judged must not go unseen.
+      for (const std::string& note : report.results.front().notes)
+        if (note.ends_with("is not judged")) std::cerr << "lastbit: " << note << "\n";
       return summarise(report).verdict == Status::pass;
     } catch (const InputError& error) {
       *listener << "which cannot be judged: " << error.what();

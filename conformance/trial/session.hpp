@@ -32,6 +32,7 @@ struct Execution {
   // What the kernel was seen to run on, where its back end could not say beforehand.
   std::string device;
   bool interpreted = false;
+  std::string unrepeated;  // why a repeat that the contract calls for could not be run
 
   bool declined() const { return status == Status::skip && !unavailable; }
 };

@@ -4,6 +4,8 @@
 #include "conformance/judge/panel.hpp"
 #include "conformance/judge/tally.hpp"
 #include "conformance/model/excess.hpp"
+#include "conformance/trial/namesakes.hpp"
+#include "conformance/trial/strangers.hpp"
 #include "reference/core/error.hpp"
 
 namespace lastbit {
@@ -62,7 +64,7 @@ std::vector<Candidate> candidates_of(const Backend& backend, const std::vector<s
   for (std::size_t i = 0; backend.info.unavailable.empty() && i < backend.info.kernels.size();
        ++i) {
     const KernelInfo& kernel = backend.info.kernels[i];
-    if (passes_filter(names, kernel.name))
+    if (passes_filter(names, kernel.name) || passes_filter(names, given_name(kernel.name)))
       candidates.push_back({backend, i,
                             contract ? *contract : declared_contract(kernel.contract, "declared"),
                             Limits::parse(kernel.limits, operation_named(kernel.op))});
@@ -90,6 +92,10 @@ Case with_other_data(const Case& problem) {
 
 Result result_of(const Execution& execution) {
   Result result = {.status = execution.status, .reason = execution.reason};
+  // Unlike a kernel's refusal, this says nothing of the case, which should have been judged.
+  if (execution.unavailable)
+    result = {.status = Status::incomplete,
+              .reason = "the device is unavailable: " + execution.reason};
   for (const Finding& finding : execution.seen.findings) result.add(finding);
   return result;
 }
@@ -117,6 +123,9 @@ void Trial::look_for_changes(const Candidate& candidate, Session& session, Execu
       first.seen.findings.push_back(std::move(finding));
     }
     first.changed_earlier_outputs = first.changed_earlier_outputs || other.changed_earlier_outputs;
+    // A promise that could not be tested is not shown to be kept.
+    if (const Result ending = result_of(other); ending.status == Status::incomplete)
+      first.unrepeated = fmt::format("{}, {}", ending.reason, when);
     if (other.status != Status::pass) return;
     if (const auto finding = difference(first, other, Kind::nondeterministic, when, compares))
       first.seen.findings.push_back(*finding);
@@ -174,10 +183,12 @@ std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
   std::vector<Result> results = as_they_ended(attempts);
   std::vector<Submission> submissions;
   std::vector<std::size_t> submitters;
+  std::vector<std::vector<std::string>> notes(attempts.size());
   for (std::size_t i = 0; i < attempts.size(); ++i) {
     const auto& [candidate, execution] = attempts[i];
     if (execution.status != Status::pass) continue;
     try {
+      notes[i] = vet_outputs(problem_, execution.outputs);
       require_outputs(problem_, execution.outputs);
       submissions.push_back({candidate.contract, execution.outputs, execution.seen});
       submitters.push_back(i);
@@ -192,6 +203,11 @@ std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
     Result& result = results[submitters[i]] = std::move(judged[i]);
     result.subject = candidate.subject(first_format(problem_));
     result.layout = layout_names[static_cast<std::size_t>(execution.layout)];
+    std::ranges::move(notes[submitters[i]], std::back_inserter(result.notes));
+    if (!execution.unrepeated.empty() && result.status == Status::pass) {
+      result.status = Status::incomplete;
+      result.reason = execution.unrepeated;
+    }
     if (problem_.second_call && is_flagged(result))
       result.notes.emplace_back(
           "the kernel had just been called with other data of the same shapes");

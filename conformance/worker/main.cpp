@@ -20,6 +20,7 @@ Execution perform(const Module& module, const Channel& channel, TensorFile reque
     check_runtime(module.runtime(), metadata["check"]);
     return {};
   }
+  for (const char* key : {"kernel", "seed", "captured", "timed_runs"}) request.metadata.erase(key);
   const Case problem = case_from(std::move(request));
   Case captured;
   if (metadata.contains("captured")) captured.inputs = channel.receive().tensors;
@@ -30,8 +31,22 @@ Execution perform(const Module& module, const Channel& channel, TensorFile reque
                  earlier);
 }
 
-Execution answer(const Module& module, const Channel& channel, EarlierOutputs& earlier) {
+Execution failure_of(const DeviceError& error) {
+  return {.status = Status::fail, .seen = {.findings = {{Kind::runtime, error.what()}}}};
+}
+
+Execution close(Module& module) {
+  try {
+    module.close();
+    return {};
+  } catch (const DeviceError& error) {
+    return failure_of(error);
+  }
+}
+
+Execution answer(Module& module, const Channel& channel, EarlierOutputs& earlier) {
   TensorFile request = channel.receive();
+  if (request.metadata.contains("close")) return close(module);
   const bool is_check = request.metadata.contains("check");
   try {
     return perform(module, channel, std::move(request), earlier);
@@ -43,7 +58,7 @@ Execution answer(const Module& module, const Channel& channel, EarlierOutputs& e
     // A case too large for this device says nothing about the kernel.
     if (error.status() == LASTBIT_OUT_OF_MEMORY && !is_check)
       return {Status::incomplete, error.what()};
-    return {.status = Status::fail, .seen = {.findings = {{Kind::runtime, error.what()}}}};
+    return failure_of(error);
   } catch (const std::bad_alloc&) {
     return {Status::incomplete, "the worker ran out of host memory"};
   }

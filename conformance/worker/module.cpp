@@ -84,6 +84,7 @@ Module::Module(const Path& file) {
     info_.malformed = true;
   } catch (const DeviceError& error) {
     info_.unavailable = error.what();
+    info_.broken = error.status() != LASTBIT_UNAVAILABLE && error.status() != LASTBIT_UNSUPPORTED;
   }
 }
 
@@ -126,8 +127,11 @@ void Module::open(const lastbit_plugin& plugin) {
 }
 
 void Module::close() {
-  for (; !opened_.empty(); opened_.pop_back())
-    if (opened_.back()->close != nullptr) checked("close", opened_.back()->close);
+  while (!opened_.empty()) {
+    const lastbit_plugin& plugin = *opened_.back();
+    opened_.pop_back();
+    if (plugin.close != nullptr) checked("close", plugin.close);
+  }
 }
 
 lastbit_device Module::device() const {

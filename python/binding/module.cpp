@@ -4,20 +4,27 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "conformance/cli/commands.hpp"
+#include "conformance/cli/log.hpp"
 #include "conformance/generate/selection.hpp"
 #include "conformance/io/embedded.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/judge/pieces.hpp"
 #include "conformance/model/excess.hpp"
 #include "conformance/model/layout.hpp"
+#include "conformance/release/replay.hpp"
+#include "conformance/release/workplace.hpp"
+#include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/run/modules.hpp"
 #include "conformance/run/qualify.hpp"
 #include "conformance/trial/jobs.hpp"
+#include "conformance/trial/namesakes.hpp"
 
 namespace lastbit {
 namespace {
@@ -89,7 +96,9 @@ class PythonSession : public Session {
         .outputs = tensors_from(answer.attr("outputs")),
         .seen = {.nan_places = field<Strings>(answer, "nan_places")},
         .layout = field<bool>(answer, "strided") ? problem.layout : Layout::contiguous,
-        .changed_earlier_outputs = field<bool>(answer, "changed_earlier_outputs")};
+        .changed_earlier_outputs = field<bool>(answer, "changed_earlier_outputs"),
+        .device = field(answer, "device"),
+        .interpreted = field<bool>(answer, "interpreted")};
     if (execution.status == Status::fail)
       execution.seen.findings.push_back(
           {enum_named<Kind>("kind", field(answer, "kind"), kind_names), field(answer, "message")});
@@ -120,14 +129,18 @@ Backend backend_from(nb::handle binding) {
                       .architecture = field(described, "architecture"),
                       .toolkit = field(described, "toolkit"),
                       .nan_detector = field(described, "nan_detector"),
-                      .notes = field(described, "notes")};
+                      .notes = field(described, "notes"),
+                      .libraries = field<Strings>(binding, "libraries")};
+  const auto sources = field<Strings>(binding, "sources");
   for (const nb::handle kernel : described.attr("kernels"))
     info.kernels.push_back({.op = std::string(operation_named(field(kernel, "op")).name),
                             .name = field(kernel, "name"),
                             .description = field(kernel, "description"),
                             .contract = field(kernel, "contract"),
                             .formats = formats_named(field<Strings>(kernel, "formats")),
-                            .limits = field(kernel, "limits")});
+                            .limits = field(kernel, "limits"),
+                            .source = sources.at(info.kernels.size())});
+  name_apart(info.kernels);
   return {std::move(info),
           [connect = shared(binding.attr("connect"))] {
             const nb::gil_scoped_acquire gil;
@@ -168,7 +181,7 @@ Outcome check_outputs(const std::string& op, const std::string& params, nb::hand
   const nb::gil_scoped_release released;
   const JobLimit limit(jobs);
   const Report report = check(problem, contract_from(contract), got);
-  return {to_json(report), to_text(report), explain(problem, report.results.front())};
+  return {to_json(report), to_text(report), printable(explain(problem, report.results.front()))};
 }
 
 // From a lastbit._api.Selection.
@@ -200,7 +213,17 @@ std::string explain_failures(const Qualification& plan, const Report& report) {
         fmt::format("{}case {}\n{}", text.empty() ? "" : "\n", result.case_id,
                     explain(generated(plan.selection, result.case_id, plan.trial.seed), result));
   }
-  return text;
+  return printable(text);
+}
+
+// A bar on a terminal, once the run has lasted long enough to need one.
+void show_progress(Qualification& plan) {
+  constexpr double quiet_seconds = 2;
+  if (isatty(STDERR_FILENO) != 1 || !plan.case_id.empty()) return;
+  plan.on_progress = [log = std::make_shared<Log>(""), start = steady_seconds()](
+                         std::size_t done, std::size_t total) {
+    if (steady_seconds() - start > quiet_seconds) log->progress(done, total);
+  };
 }
 
 Outcome qualify_backend(nb::handle binding, nb::handle chosen, const std::string& only,
@@ -212,7 +235,9 @@ Outcome qualify_backend(nb::handle binding, nb::handle chosen, const std::string
   plan.trial.seed = seed;
   if (timeout > 0) plan.trial.timeout_seconds = timeout;
   plan.jobs = jobs;
-  plan.folder = folder;
+  const auto workplace = folder.empty() ? std::nullopt : std::optional(Workplace(folder));
+  if (workplace) plan.folder = workplace->folder();
+  plan.journal = workplace.has_value();
   plan.case_id = only;
   plan.ops_implied = field<bool>(chosen, "ops_implied");
   if (!contract.empty()) plan.contract = contract_from(contract);
@@ -220,14 +245,18 @@ Outcome qualify_backend(nb::handle binding, nb::handle chosen, const std::string
   if (contract_has_name) plan.contract_argument = contract;
 
   const nb::gil_scoped_release released;
+  show_progress(plan);
   Report report = qualify(plan);
+  plan.on_progress = {};
+  const Path place = workplace ? workplace->place_for(report) : Path();
+  point_replays(report, place);
   // No command line can name a lambda, or a contract that is given as text.
   if (plan.backends.front().replay_arguments.empty() || !contract_has_name)
     for (Result& result : report.results)
       if (is_open(result) && !result.design.empty())
         result.replay =
             fmt::format("the same call of lastbit.qualify, with case=\"{}\"", result.case_id);
-  if (!folder.empty()) write_report(plan.folder, report);
+  if (workplace) workplace->publish(report, place);
   return {to_json(report), to_text(report), explain_failures(plan, report)};
 }
 
@@ -286,6 +315,7 @@ void define(nb::module_& module) {
   Strings ops;
   for (const Operation& operation : operations()) ops.emplace_back(operation.name);
   module.attr("ops") = ops;
+  module.def("printable", [](const std::string& text) { return printable(text); });
   module.def("outputs", output_names);
   module.def("fault_sought_by", [](const std::string& op, const std::string& design) {
     return fault_sought_by(op, design);

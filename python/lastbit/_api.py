@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,11 +10,11 @@ import numpy as np
 
 from lastbit import _core
 from lastbit._arrays import Array, pack, unpack
+from lastbit._binding import bind, bind_named
 from lastbit._core import InputError
-from lastbit._isolation import bind
 from lastbit._kernel import Backend, Function, Kernel
 from lastbit._limits import Names, Sizes, name_list, size_words
-from lastbit._naming import as_backend, backend_named, name_of
+from lastbit._naming import as_backend, name_of
 from lastbit._report import Report
 from lastbit._session import named_outputs
 
@@ -184,17 +183,17 @@ def qualify(
     if timeout is not None and not timeout > 0:
         raise InputError(f"timeout must be a positive number of seconds, not {timeout}")
     if isinstance(kernel, str):
-        backend, name = backend_named(kernel), kernel
+        binding = bind_named(kernel, isolate=isolate)
     else:
-        backend = as_backend(kernel, _listed(op), strided=strided)
         name = "" if strided else name_of(kernel)
+        binding = bind(as_backend(kernel, _listed(op), strided=strided), isolate=isolate, name=name)
+    backend = binding.backend
     ops = _listed(op) or list(dict.fromkeys(each.op for each in backend.kernels))
     if not ops and not backend.unavailable:
         raise InputError(f"say which op the kernel computes: one of {', '.join(_core.ops)}")
-    replay_arguments = f"--backend {shlex.quote(name)}" if name else ""
     selection = _selection(ops, dtype, tier, params, shape, sizes, without, features)
     outcome = _core.qualify(
-        bind(backend, isolate=isolate, replay_arguments=replay_arguments),
+        binding,
         replace(selection, ops_implied=not _listed(op)),
         case or "",
         _checked_seed(seed),

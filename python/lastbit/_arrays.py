@@ -37,22 +37,22 @@ def _spelling(type_name: str) -> str:
     return _SPELLINGS[type_name]
 
 
-def _is_instance(value: object, library: str, class_name: str) -> bool:
+def is_instance(value: object, library: str, class_name: str) -> bool:
     # A library that was never imported has made no arrays.
     return isinstance(value, getattr(sys.modules.get(library), class_name, ()))
 
 
 def to_numpy(value: Any) -> Array:
     """A NumPy, PyTorch, JAX or CuPy array, on any device, as a NumPy array of the same bits."""
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         dtype = DTYPES[_spelling(str(value.dtype).removeprefix("torch."))]
         # PyTorch hands NumPy no bf16 or FP8, but any type can pass as integers of its width.
         integer = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
         bits: Array = value.detach().resolve_neg().view(integer).cpu().numpy()
         return bits.view(dtype)
-    if _is_instance(value, "cupy", "ndarray"):
+    if is_instance(value, "cupy", "ndarray"):
         return np.asarray(value.get())
-    if _is_instance(value, "numpy.ma", "MaskedArray") and np.any(value.mask):
+    if is_instance(value, "numpy.ma", "MaskedArray") and np.any(value.mask):
         raise InputError("it has masked elements; fill them first")
     return np.asarray(value)
 
@@ -98,16 +98,16 @@ def unpack(packed: Packed) -> dict[str, Array]:
 
 def allocation_of(value: Any) -> tuple[int, int] | None:
     """The first and the end address of the memory that a changeable array is a view of."""
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         storage = value.untyped_storage()
         return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-    if _is_instance(value, "cupy", "ndarray"):
+    if is_instance(value, "cupy", "ndarray"):
         return value.data.mem.ptr, value.data.mem.ptr + value.data.mem.size
     if not isinstance(value, np.ndarray):
         return None
     while isinstance(value.base, np.ndarray):
         value = value.base
-    if _is_instance(value.base, "torch", "Tensor"):
+    if is_instance(value.base, "torch", "Tensor"):
         return allocation_of(value.base)
     reaches = [(length - 1) * step for length, step in zip(value.shape, value.strides, strict=True)]
     first = value.ctypes.data

@@ -1,14 +1,13 @@
 """The `lastbit` command and the reproducers: the core's own, with Python's back ends added."""
 
-import shlex
 import signal
 import sys
 from pathlib import Path
 
 from lastbit import _core, adapters
+from lastbit._binding import bind_named
 from lastbit._cluster import qualify_on_cluster
-from lastbit._isolation import bind
-from lastbit._naming import backend_named, is_python_backend
+from lastbit._naming import is_python_backend
 from lastbit._session import Binding
 
 
@@ -18,8 +17,7 @@ def _load(name: str) -> Binding | str | None:
         return None
     try:
         # As with a plug-in, a crash or a hang must not cost the other results.
-        replay_arguments = f"--backend {shlex.quote(name)}"
-        return bind(backend_named(name), isolate=True, replay_arguments=replay_arguments)
+        return bind_named(name, isolate=True)
     except _core.InputError as error:
         return str(error)
 
@@ -39,7 +37,7 @@ def _run(repro_op: str) -> int:
             arguments[1:], lambda merge: _core.run_command("", merge, adapters.NAMES, _load)
         )
     except _core.InputError as error:
-        print(f"lastbit: {error}", file=sys.stderr)
+        print(_core.printable(f"lastbit: {error}"), file=sys.stderr)
         return 2
 
 

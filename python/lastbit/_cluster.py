@@ -5,6 +5,7 @@ import fcntl
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,11 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lastbit._core import InputError
+from lastbit._core import InputError, printable
 
 _INCOMPLETE = 3
 _GPU_RESOURCE = "GPU"
 _SHARDS_PER_WORKER = 4
+_REQUEST_OPENING = '{"format": 1, "arguments": '
 # A shard must not outlive a worker that is killed, and go on using its GPU.
 _BOOTSTRAP = (
     "import ctypes, sys; ctypes.CDLL(None).prctl(1, 9); "
@@ -50,6 +52,10 @@ def run_shard(arguments: Sequence[str], folder: str) -> Outcome:
             check=False,
         )
         finished = (out / "report.json").exists() and not (out / "unfinished").exists()
+        # A back end that does not load on this worker must not cost an earlier report.
+        report = json.loads((out / "report.json").read_text()) if finished else {}
+        if finished and report["gaps"] and not report["results"]:
+            return Outcome(run.returncode, report["gaps"][0], b"")
         archive = Path(shutil.make_archive(str(out), "zip", out)).read_bytes() if finished else b""
     return Outcome(run.returncode, (run.stderr.strip().splitlines() or [""])[-1], archive)
 
@@ -79,7 +85,7 @@ def _options(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 
 def _say(message: str) -> None:
-    print(f"lastbit: {message}", file=sys.stderr)
+    print(printable(f"lastbit: {message}"), file=sys.stderr)
 
 
 class _Shards:
@@ -96,10 +102,34 @@ class _Shards:
         except OSError:
             pass  # Some cluster file systems have no locks.
         self.count = 0
+        self._request = self.folder / "request.json"
+        opening = self._request.read_bytes() if self._request.is_file() else b""
+        if any(self.folder.iterdir()) and not opening.startswith(_REQUEST_OPENING.encode()):
+            raise InputError(
+                f"{self.folder}: lastbit works in a folder of this name, and did not make this "
+                "one; move it, or choose another --out"
+            )
+
+    def _ask(self, arguments: Sequence[str] | None, count: int) -> None:
+        self._request.write_text(json.dumps({"format": 1, "arguments": arguments, "shards": count}))
+
+    def _clear(self) -> None:
+        # From here on no run can be resumed, but the folder still shows that it is ours.
+        self._ask(None, 0)
+        for part in self.folder.iterdir():
+            is_ours = part.name.startswith(".lastbit-") or (part / "report.json").is_file()
+            if is_ours and re.fullmatch(r"\d+|report|\.lastbit-.*", part.name):
+                shutil.rmtree(part)
+
+    def remove(self) -> None:
+        self._clear()
+        if list(self.folder.iterdir()) == [self._request]:
+            self._request.unlink()
+            self.folder.rmdir()
 
     def begin(self, arguments: Sequence[str], count: int, *, resume: bool) -> None:
-        request = self.folder / "request.json"
-        if resume and request.exists():
+        request = self._request
+        if resume and request.exists() and '"arguments": null' not in request.read_text():
             try:
                 earlier = json.loads(request.read_text())
                 same, self.count = earlier["arguments"] == list(arguments), int(earlier["shards"])
@@ -108,11 +138,9 @@ class _Shards:
             if not same:
                 raise InputError(f"cannot resume the run in {self.folder}: it had other options")
             return
-        request.unlink(missing_ok=True)
-        for part in self.folder.iterdir():
-            shutil.rmtree(part)
+        self._clear()
         self.count = count
-        request.write_text(json.dumps({"format": 1, "arguments": arguments, "shards": count}))
+        self._ask(arguments, count)
 
     def absent(self) -> list[int]:
         return [i for i in range(1, self.count + 1) if not (self.folder / str(i)).exists()]
@@ -122,7 +150,7 @@ class _Shards:
         return [str(part) for part in parts if part.exists()]
 
     def keep(self, index: int, archive: bytes) -> None:
-        partial = tempfile.mkdtemp(dir=self.folder)
+        partial = tempfile.mkdtemp(prefix=".lastbit-", dir=self.folder)
         zipfile.ZipFile(io.BytesIO(archive)).extractall(partial)
         os.rename(partial, self.folder / str(index))
 
@@ -164,7 +192,7 @@ def _gather(client: Any, shards: _Shards, options: argparse.Namespace, rest: lis
                 shards.keep(index, outcome.archive)
                 _say(f"{len(shards.present())} of {shards.count} shards")
             else:
-                _say(f"the runner of shard {index} died: {outcome.message or outcome.status}")
+                _say(f"shard {index} did not finish: {outcome.message or outcome.status}")
         if _workers(client, resource):
             staffed = time.monotonic()
         elif time.monotonic() - staffed > options.wait:
@@ -211,5 +239,5 @@ def qualify_on_cluster(arguments: Sequence[str], run_command: Callable[[list[str
     ]
     status = run_command(["merge", *shards.present(), "--out", str(out), *decision])
     if whole and status != 2:
-        shutil.rmtree(shards.folder)
+        shards.remove()
     return status

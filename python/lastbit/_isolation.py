@@ -10,16 +10,17 @@ import socket
 import sys
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cloudpickle
 
 from lastbit._arrays import Packed
 from lastbit._core import InputError
 from lastbit._guards import Placements
-from lastbit._kernel import Backend, Kernel
-from lastbit._session import Binding, Execution, LocalSession, describe
+from lastbit._kernel import Kernel
+from lastbit._session import Execution, LocalSession, describe
 
 # Importing a framework, and compiling a kernel for a new shape, take a while.
 _START_SECONDS = 120.0
@@ -28,6 +29,10 @@ _SECONDS_PER_ELEMENT = 5e-5
 _CHANNEL = 3
 _PR_SET_PDEATHSIG = 1
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import lastbit._isolation as i; i.serve()"
+
+
+# Runs in the child. It gives the kernels, and a greeting for the parent.
+Loader = Callable[[], tuple[Sequence[Kernel], Any]]
 
 
 def serve() -> None:
@@ -39,11 +44,13 @@ def serve() -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         pickled = channel.recv_bytes()
         try:
-            session = LocalSession(pickle.loads(pickled))
+            kernels, greeting = pickle.loads(pickled)()
         except Exception as error:
-            channel.send(describe(error))
+            channel.send((str(error) if isinstance(error, InputError) else describe(error), None))
             return
-        channel.send("")
+        sys.stdout.flush()
+        channel.send(("", greeting))
+        session = LocalSession(kernels)
         while True:
             execution = session.run(*channel.recv())
             sys.stdout.flush()
@@ -69,7 +76,7 @@ class _Child:
             )
             self._channel = Connection(ours.detach())
 
-    def ask(self, request: bytes, seconds: float) -> object:
+    def ask(self, request: bytes, seconds: float) -> Any:
         self._channel.send_bytes(request)
         if not self._channel.poll(min(seconds, 1e6)):
             raise TimeoutError
@@ -90,8 +97,8 @@ class _Child:
 
 
 class IsolatedSession:
-    def __init__(self, pickled_kernels: bytes) -> None:
-        self._pickled_kernels = pickled_kernels
+    def __init__(self, pickled_loader: bytes) -> None:
+        self._pickled_loader = pickled_loader
         self._child: _Child | None = None
 
     def _start(self) -> tuple[_Child, str]:
@@ -99,7 +106,7 @@ class IsolatedSession:
         child = self._child = _Child()
         self._finalizer = weakref.finalize(self, child.end)
         try:
-            refusal = str(child.ask(self._pickled_kernels, _START_SECONDS))
+            refusal, _ = child.ask(self._pickled_loader, _START_SECONDS)
         except TimeoutError:
             refusal = f"it hung for {_START_SECONDS:g} s"
         except (EOFError, ConnectionError):
@@ -140,15 +147,24 @@ class IsolatedSession:
         return execution
 
 
-def _pickled(kernels: Sequence[Kernel]) -> bytes:
+def pickled(loader: Loader) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(list(kernels)))
+        return bytes(cloudpickle.dumps(loader))
     except Exception as error:
         raise InputError(f"the kernel cannot be sent to another process: {error}") from error
 
 
-def bind(backend: Backend, *, isolate: bool, replay_arguments: str) -> Binding:
-    if not isolate:
-        return Binding(backend, lambda: LocalSession(backend.kernels), replay_arguments)
-    pickled = _pickled(backend.kernels)
-    return Binding(backend, lambda: IsolatedSession(pickled), replay_arguments)
+def greeting_of(pickled_loader: bytes, name: str) -> Any:
+    """Loads once, with no limit on the time, since an import may compile an extension."""
+    child = _Child()
+    try:
+        refusal, greeting = child.ask(pickled_loader, math.inf)
+    except (EOFError, ConnectionError):
+        raise InputError(f"cannot load {name}: its process {child.end()}") from None
+    except BaseException:
+        child.end(patience=0)
+        raise
+    child.end()
+    if refusal:
+        raise InputError(refusal)
+    return greeting

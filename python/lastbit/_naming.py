@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from lastbit import _core, adapters
 from lastbit._core import InputError
@@ -24,7 +25,7 @@ def as_backend(
         kernels = [Kernel(op, kernel, name, strided=strided) for op in ops]
     else:
         raise InputError(f"a kernel must be callable, and a {type(kernel).__name__} is not")
-    notes = "The device is the one that Python ran on. The kernel may have used others."
+    notes = "The device is where outputs or PyTorch's allocations were seen, or else the host."
     return Backend("python", kernels, notes=notes)
 
 
@@ -32,11 +33,8 @@ def is_python_backend(name: str) -> bool:
     return name in adapters.NAMES or ":" in name
 
 
-def backend_named(name: str) -> Backend:
-    """A library's adapter, or MODULE:ATTRIBUTE, or FILE.py:ATTRIBUTE."""
-    if ":" not in name:
-        return adapters.load(name)
-    place, _, attribute = name.rpartition(":")
+def module_named(place: str) -> ModuleType:
+    """MODULE or FILE.py."""
     file = Path(place).resolve() if place.endswith(".py") else None
     if file and not file.is_file():
         raise InputError(f"{place}: no such file")
@@ -45,11 +43,23 @@ def backend_named(name: str) -> Backend:
         sys.path.insert(0, folder)
     try:
         module = importlib.import_module(file.stem if file else place)
-        found = getattr(module, attribute)
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot load {name}: {describe(error)}") from error
+        raise InputError(f"cannot load {place}: {describe(error)}") from error
     if file and Path(getattr(module, "__file__", None) or "").resolve() != file:
-        raise InputError(f"cannot load {name}: another module is named {file.stem}")
+        raise InputError(f"cannot load {place}: another module is named {file.stem}")
+    return module
+
+
+def backend_named(name: str) -> Backend:
+    """A library's adapter, or MODULE:ATTRIBUTE, or FILE.py:ATTRIBUTE."""
+    if ":" not in name:
+        return adapters.load(name)
+    place, _, attribute = name.rpartition(":")
+    module = module_named(place)
+    try:
+        found = getattr(module, attribute)
+    except Exception as error:
+        raise InputError(f"cannot load {name}: {describe(error)}") from error
     return as_backend(found, _core.ops)
 
 

@@ -1,9 +1,13 @@
 """The core's report, as Python objects."""
 
 import json
+import re
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
+
+from lastbit import _core
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Report:
     def __init__(self, json_text: str, table: str, explanation: str) -> None:
         self._table = table
         self.explanation = explanation
-        """The worst element of the first failures, with the inputs that decide it."""
+        """The worst element of the first cases that do not pass, with the inputs that decide it."""
         self.data: dict[str, Any] = json.loads(json_text)
         """Everything that report.json holds."""
         self.verdict: Literal["pass", "fail", "incomplete"] = self.data["verdict"]
@@ -70,12 +74,16 @@ class Report:
     def assert_passed(self) -> None:
         """Raises an AssertionError that explains, unless the verdict is `pass`."""
         __tracebackhide__ = True
+        # A pass prints nothing. A tuple's extra items, which are named by place, are no mistake.
+        for note in {note for result in self.data["results"] for note in result.get("notes", [])}:
+            if re.match(r"tensor '(?!\d+').* is not judged$", note):
+                warnings.warn(_core.printable(f"lastbit: {note}"), stacklevel=2)
         if self:
             return
         parts = [f"{self.verdict}: {'; '.join(self.reasons)}\n", self.explanation]
         if len(self.data["results"]) > 1:
             parts.append(self._table)
-        raise AssertionError("\n".join(part for part in parts if part).rstrip())
+        raise AssertionError(_core.printable("\n".join(part for part in parts if part).rstrip()))
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

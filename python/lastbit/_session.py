@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from lastbit import _core
 from lastbit._arrays import Packed, pack
 from lastbit._core import InputError
+from lastbit._devices import DeviceWatch
 from lastbit._guards import EarlierOutputs, GuardedInputs, Placements
 from lastbit._kernel import Backend, Kernel, Observed, Unsupported
 
@@ -24,6 +25,8 @@ class Execution:
     strided: bool = False  # whether the kernel got the layouts that were asked for
     stray_writes: Sequence[str] = ()
     changed_earlier_outputs: bool = False
+    device: str = ""  # the accelerator that the kernel was seen to use
+    interpreted: bool = False
 
 
 class Session(Protocol):
@@ -40,7 +43,9 @@ class Binding:
 
     backend: Backend
     connect: Callable[[], Session]
-    replay_arguments: str = ""
+    replay_arguments: str
+    sources: Sequence[str]  # a hash for each kernel
+    libraries: Sequence[str]
 
 
 def printable(text: str) -> str:
@@ -97,6 +102,7 @@ class LocalSession:
 
     def _outputs_of(self, kernel: Kernel, inputs: GuardedInputs, params: str) -> Execution:
         try:
+            watch = DeviceWatch()
             returned = kernel.function(inputs.arrays(), json.loads(params))
             if returned is NotImplemented:
                 raise Unsupported
@@ -105,6 +111,7 @@ class LocalSession:
             # A device may report its error only now, when the outputs are read.
             outputs = pack(named)
             changed = self._earlier.replace(named, outputs)
+            device = watch.device(named.values())
         except Unsupported as declined:
             return Execution("skip", printable(str(declined)) or "the kernel declines the case")
         except InputError as error:
@@ -117,4 +124,6 @@ class LocalSession:
             nan_places=[printable(str(place)) for place in seen.nan_places],
             stray_writes=inputs.stray_writes() + changed,
             changed_earlier_outputs=bool(changed),
+            device=device,
+            interpreted=watch.interpreted(),
         )

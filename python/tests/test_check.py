@@ -144,3 +144,11 @@ def test_other_threads_run_while_the_core_computes(function):
         sys.setswitchinterval(interval)
     assert ran_meanwhile
     assert finished
+
+
+@pytest.mark.parametrize("b", [1e20, 1e300, 1.5e308])
+def test_jax_s_contract_does_not_excuse_log_gammas_that_jax_never_adds(b):
+    inputs = {"a": np.array([3.0]), "b": np.array([b])}
+    y = lastbit.truth("betaln", inputs)["y"]
+    assert lastbit.check("betaln", inputs, y * (1 + 1e-15), contract="jax-x64")
+    assert lastbit.check("betaln", inputs, y + 3, contract="jax-x64").verdict == "fail"

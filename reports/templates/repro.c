@@ -62,11 +62,17 @@ static const lastbit_kernel* find_kernel(const lastbit_plugin* plugin) {
   char word[32], formats[256];
   snprintf(word, sizeof word, " %s ", format);
   const lastbit_kernel* found = NULL;
-  for (int32_t i = 0; i < plugin->kernel_count; ++i) {
+  for (int32_t i = 0, namesakes = 0; i < plugin->kernel_count; ++i) {
     const lastbit_kernel* kernel = &plugin->kernels[i];
-    if (strcmp(kernel->op, op) || strcmp(kernel->name ? kernel->name : "", kernel_name)) continue;
+    const char* name = kernel->name ? kernel->name : "";
+    if (strcmp(kernel->op, op) || strncmp(name, kernel_name, strlen(name))) continue;
+    /* NAME#2 is the second kernel that has that name. */
+    const char* ending = kernel_name + strlen(name);
+    if (*ending == '#' && ++namesakes == strtol(ending + 1, NULL, 10)) found = kernel;
+    if (*ending) continue;
     snprintf(formats, sizeof formats, " %s ", kernel->formats ? kernel->formats : format);
-    if (found == NULL || strstr(formats, word)) found = kernel;
+    if (strstr(formats, word)) return kernel;
+    if (found == NULL) found = kernel;
   }
   require(found != NULL, 2, "the module does not have this kernel");
   return found;
@@ -218,10 +224,16 @@ int main(int argc, char** argv) {
     for (int t = 0; t < count; ++t) fill(t, run < 0 ? tensors[t].earlier_bits : tensors[t].bits);
     call.seed = seed + run;
     for (int t = 0; t < count; ++t) copy(slots[t].device, slots[t].before, slots[t].bytes, 1);
-    require(kernel->run(&call, &message) == LASTBIT_OK, 1, "the kernel failed:");
+    const lastbit_status status = kernel->run(&call, &message);
+    require(status != LASTBIT_UNSUPPORTED && status != LASTBIT_UNAVAILABLE, 2, "declined:");
+    require(status == LASTBIT_OK, 1, "the kernel failed:");
     require(!runtime || runtime->synchronize(call.stream, &message) == LASTBIT_OK, 1,
             "synchronize:");
     for (int t = 0; run >= 0 && t < count; ++t) faults += inspect(t, run);
+  }
+  if (faults == 0 && (!strcmp(fault, "bias") || !strcmp(fault, "intermediate_nan"))) {
+    printf("this program cannot see %s; rerun the case with lastbit\n", fault);
+    return 3;
   }
   puts(faults            ? "the fault shows"
        : watch.flat >= 0 ? "the fault does not show"

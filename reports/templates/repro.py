@@ -4,6 +4,8 @@ import importlib
 import json
 import math
 import sys
+import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,26 +37,58 @@ def load(name: str) -> tuple[dict[str, Any], dict[str, str]]:
     return tensors, metadata
 
 
+def outputs_of(kernel: Any, names: list[str]) -> dict[str, Any] | None:
+    """None if the kernel declines the case."""
+    inputs, case = load("case.safetensors")
+    try:
+        if "second_call" in case:
+            kernel(load("earlier.safetensors")[0], json.loads(case["params"]))
+        returned = kernel(inputs, json.loads(case["params"]))
+    except Exception as error:
+        if type(error).__name__ == "Unsupported":
+            return None
+        raise
+    # A lastbit.Observed holds the outputs.
+    returned = getattr(returned, "outputs", returned)
+    if returned is NotImplemented:
+        return None
+    if isinstance(returned, Mapping):
+        return dict(returned)
+    return dict(zip(names, returned if isinstance(returned, tuple) else [returned], strict=False))
+
+
 def main() -> int:
     if len(sys.argv) != 2 or ":" not in sys.argv[1]:
         print(__doc__, file=sys.stderr)
         return 2
     module, function = sys.argv[1].split(":", 1)
     sys.path.insert(0, "")
-    inputs, case = load("case.safetensors")
     expected, watch = load("expected.safetensors")
     kernel = getattr(importlib.import_module(module), function)
-    if "second_call" in case:
-        kernel(load("earlier.safetensors")[0], json.loads(case["params"]))
-    outputs = kernel(inputs, json.loads(case["params"]))
+    names = watch["outputs"].split()
+    try:
+        outputs = outputs_of(getattr(kernel, "function", kernel), names)
+        # An output that is missing or misshapen is a fault of this kind too.
+        if outputs is not None and watch["fault"] == "runtime":
+            shape = expected[names[0]].shape
+            if np.shape(outputs[names[0]]) != shape:
+                raise ValueError(f"{names[0]} must have the shape {shape}")
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        print("the kernel failed")
+        return 1
+    if outputs is None:
+        print("the kernel declines the case", file=sys.stderr)
+        return 2
 
     name, flat = watch["watched_output"], int(watch["watched_index"])
+    if flat < 0 and watch["fault"] not in ("", "runtime", "crash", "timeout"):
+        print(f"this script cannot see {watch['fault']}; rerun the case with lastbit")
+        return 3
     if flat < 0:
         print("the kernel returned; the fault is at no element, so nothing else is tested")
         return 0
-    if isinstance(outputs, tuple):
-        outputs = dict(zip(watch["outputs"].split(), outputs, strict=False))
-    output = outputs[name] if isinstance(outputs, dict) else outputs
+    output = outputs[name]
     value = np.float64(float(output.reshape(-1)[flat]))
     got = float(value.astype(expected[name].dtype))
     low, high = float(watch["accepted_low"]), float(watch["accepted_high"])
@@ -66,4 +100,10 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # Python's own status for an exception is 1, which here means that the fault shows.
+    try:
+        status = main()
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        status = 2
+    sys.exit(status)

@@ -31,30 +31,36 @@ Wide log_gamma_size(Wide x) {
 }
 
 // C, the error of log|B| in units of roundoff that rounding the arguments and the logarithm causes.
-Wide condition(Wide a, Wide b, Wide log_size, BetaBound bound) {
+Wide condition(Wide a, Wide b, Wide log_size, const Contract& contract) {
   if (beta_rule(static_cast<double>(a), static_cast<double>(b)) == BetaRule::integer_limit) {
     if (a > b) std::swap(a, b);
     a = 1 - a - b;
   }
   const Wide conditioned = 1 + log_size + sensitivity(a, b) + sensitivity(b, a);
-  if (bound == BetaBound::conditioned) return conditioned;
-  return conditioned + log_gamma_size(a) + log_gamma_size(b) + log_gamma_size(a + b);
+  if (contract.beta.bound == BetaBound::conditioned) return conditioned;
+  const Wide terms = log_gamma_size(a) + log_gamma_size(b) + log_gamma_size(a + b);
+  if (contract.beta.conventions != BetaConventions::jax || std::max(a, b) < 8)
+    return conditioned + terms;
+  // JAX adds only two terms once the larger argument is 8 or more: the smaller one's log-gamma, and
+  // the difference of the other two, which it takes from a series. That difference is log|B| less
+  // the first term, so the two are at most |log|B|| + 2*|lgamma(min(a, b))| in size.
+  return conditioned + std::min(terms, log_size + 2 * log_gamma_size(std::min(a, b)));
 }
 
 // The factors 16 and 32 are requirements, as for a math library's functions, not derived limits.
 Wide bound_of(bool logarithm, double a, double b, Wide t, const Format& format,
-              const Precision& precision, BetaBound bound) {
-  if (bound == BetaBound::forward) {
+              const Precision& precision, const Contract& contract) {
+  if (contract.beta.bound == BetaBound::forward) {
     if (logarithm) return 32 * precision.u_c * (1 + std::abs(t));
     // 16 ULP of the compute format, or half an ULP of an output narrower than that.
     if (format.fraction_bits < precision.compute.fraction_bits && format.bits() < 32)
       return format.ulp(t) / 2;
     return 16 * std::max(format.ulp(t), precision.compute.ulp(t));
   }
-  if (logarithm) return 32 * precision.u_c * condition(a, b, std::abs(t), bound);
+  if (logarithm) return 32 * precision.u_c * condition(a, b, std::abs(t), contract);
   if (t == 0) return precision.tiny;
   return std::abs(t) * std::expm1(32 * precision.u_c *
-                                  condition(a, b, std::abs(std::log(std::abs(t))), bound)) +
+                                  condition(a, b, std::abs(std::log(std::abs(t))), contract)) +
          precision.tiny;
 }
 
@@ -107,7 +113,7 @@ Allowances allow_beta(const Case& problem, const Truth& truth, const Contract& c
     if ((rule != BetaRule::regular && rule != BetaRule::integer_limit) || !std::isfinite(t))
       continue;
     const Wide bound =
-        bound_of(logarithm, a.at(flat), b.at(flat), t, a.format(), precision, contract.beta.bound);
+        bound_of(logarithm, a.at(flat), b.at(flat), t, a.format(), precision, contract);
     y.bound[flat] = bound < DBL_MAX ? static_cast<double>(bound) : DBL_MAX;
   }
   return allowances;
