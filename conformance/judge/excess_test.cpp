@@ -52,8 +52,8 @@ Index any_period(Random& random) {
 }
 
 Tensor correlated_rows(Random& random, DType dtype, Index count, Index length, Index period) {
-  std::vector<Row> rows;
-  for (Index i = 0; i < count; ++i) rows.push_back(correlated(random, length, period));
+  std::vector<Row> rows(count);
+  for (Row& row : rows) row = correlated(random, length, period);
   return stack(dtype, rows);
 }
 

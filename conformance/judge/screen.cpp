@@ -102,7 +102,7 @@ HWY_NOINLINE void count_half_ulps(const Screen& screen, const ScreenedRun& run,
                     all_of(error - slack - half_step > bound + all(2 * TrueTensor::max_radius),
                            ulp + slack < all(std::min(screen.unreported_ulp, screen.max_ulp)),
                            hn::Or(bound == zero, error + slack - half_step < bound_used * bound)));
-        counted = hn::IfThenElse(outside, hn::Min(counted, all(wrong_flag / 2)) + all(wrong_flag),
+        counted = hn::IfThenElse(outside, hn::Min(counted, all(wrong_flag - 1)) + all(wrong_flag),
                                  counted);
         inside = hn::Or(inside, outside);
       }

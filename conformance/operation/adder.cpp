@@ -24,8 +24,10 @@ double lost_to(Terms terms, double step, Rounding rounding) {
   const double by_chance = step * std::sqrt(count) / 2;
   std::vector<double> lost(terms.size());
   double most = 0;
-  for (int halvings = 0; halvings < 4 || step * count > 4 * by_chance; ++halvings, step /= 2) {
-    const double per_step = 1 / step;
+  const int steps_tried = std::max(4, std::ilogb(count + 1) / 2);
+  for (int halvings = 0; halvings < steps_tried; ++halvings) {
+    const double finer = std::ldexp(step, -halvings);
+    const double per_step = 1 / finer;
     for (std::size_t i = 0; i < terms.size(); ++i) {
       const double steps = terms[i] * per_step;
       lost[i] = steps - (rounding == Rounding::nearest ? std::rint(steps) : std::trunc(steps));
@@ -35,7 +37,7 @@ double lost_to(Terms terms, double step, Rounding rounding) {
         rounding == Rounding::nearest
             ? std::ranges::count_if(lost, [](double part) { return std::abs(part) == 0.5; })
             : 0;
-    most = std::max(most, step * std::max(reach_of(lost), static_cast<double>(ties) / 4));
+    most = std::max(most, finer * std::max(reach_of(lost), static_cast<double>(ties) / 4));
   }
   return std::max(most, by_chance);
 }
