@@ -1,5 +1,6 @@
 #include "conformance/release/scope.hpp"
 
+#include <mutex>
 #include <set>
 
 #include "conformance/generate/fit.hpp"
@@ -17,6 +18,16 @@ void check_names(TomlTable& table, std::string_view key, std::vector<std::string
       table.fail(key, describe_unknown(key, pattern, known));
     pattern = spelled[0];
   }
+}
+
+// Planning every operation's cases takes a second, and a scope seldom needs more than a few.
+const std::vector<Recipe>& all_recipes_of(const std::string& op) {
+  static std::mutex mutex;
+  static std::map<std::string, std::vector<Recipe>> planned;
+  const std::scoped_lock lock(mutex);
+  const auto [place, is_new] = planned.try_emplace(op);
+  if (is_new) place->second = select_recipes({.ops = {op}, .tier = Tier::exhaustive});
+  return place->second;
 }
 
 // The runtime's checks are not generated cases, so the request must show that none was left out.
@@ -53,13 +64,13 @@ std::vector<std::string> Coverage::not_run(const Scope& scope, const std::string
       ran.emplace(result.subject.kernel, unfitted_id(result.case_id));
 
   std::map<Tier, std::vector<std::string>> absent;
-  for (const Recipe& recipe : recipes_) {
-    if (!matches(scope.ops, recipe.op) || !matches(scope.cases, recipe.id) ||
-        !matches(scope.dtypes, std::string(name_of(recipe.dtype))))
+  for (const KernelInfo& kernel : backend.kernels) {
+    if (find_operation(kernel.op) == nullptr || !matches(scope.ops, kernel.op) ||
+        !matches(scope.kernels, kernel.name))
       continue;
-    for (const KernelInfo& kernel : backend.kernels) {
-      if (kernel.op != recipe.op || !passes_filter(kernel.formats, recipe.dtype) ||
-          !matches(scope.kernels, kernel.name))
+    for (const Recipe& recipe : all_recipes_of(kernel.op)) {
+      if (!passes_filter(kernel.formats, recipe.dtype) || !matches(scope.cases, recipe.id) ||
+          !matches(scope.dtypes, std::string(name_of(recipe.dtype))))
         continue;
       std::vector<std::string>& of_tier = absent[recipe.traits.tier];
       if (!ran.contains({kernel.name, recipe.id})) of_tier.push_back(recipe.id);

@@ -21,7 +21,6 @@ class Coverage {
 
  private:
   const Report& report_;
-  std::vector<Recipe> recipes_ = select_recipes({.tier = Tier::exhaustive});
 };
 
 }  // namespace lastbit
