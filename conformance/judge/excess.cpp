@@ -22,18 +22,28 @@ double error_at(const OutputJudge& output, Index flat) {
                              truth.uncertainty(flat) - output.flush_limit);
 }
 
+// Whether no element can be in excess, which spares a pass over the output.
+bool is_clear(const OutputJudge& output, double bound_used, const ExpectedError& expected) {
+  for (Index row = 0; row * row_length(output.got) < output.got.size(); ++row)
+    if (bound_used > most_over_expected * expected.guess(row).least) return false;
+  return true;
+}
+
 }  // namespace
 
-void ExcessTest::add(const OutputJudge& output, const ExpectedError& expected,
-                     const ExpectedError* flushed) {
-  const Index width = output.got.rank() == 0 ? 1 : output.got.extent(-1);
+void ExcessTest::add(const OutputJudge& output, const OutputJudge::Nearest& nearest,
+                     const ExpectedError& expected, const ExpectedError* flushed) {
+  if (nearest.flat < 0) return;
+  const Index width = row_length(output.got);
   const auto least_at = [&](Index flat) {
     return expected.guess(flat / width).least * output.reading.allowance.bound_at(flat);
   };
   // The leaders are always walked, so that a report shows how far a passing kernel is from the
   // limit.
   std::vector<Index> flats;
-  for (const auto& [flat, leads] : suspects_of(output, expected))
+  for (const auto& [flat, leads] : is_clear(output, nearest.bound_used, expected)
+                                       ? std::vector<Suspect>{{nearest.flat, true}}
+                                       : suspects_of(output, expected))
     if (error_at(output, flat) > (leads ? 0 : most_over_expected * least_at(flat)))
       flats.push_back(flat);
   if (flats.empty()) return;

@@ -13,7 +13,8 @@ inline constexpr double most_over_expected = 4;
 class ExcessTest {
  public:
   // `flushed` goes with the output's flushed reading, and is null without one.
-  void add(const OutputJudge& output, const ExpectedError& expected, const ExpectedError* flushed);
+  void add(const OutputJudge& output, const OutputJudge::Nearest& nearest,
+           const ExpectedError& expected, const ExpectedError* flushed);
   bool has_found() const { return !excesses_.empty(); }
   // Adds the worst few findings, and the statistic.
   void report(Result& result) const;

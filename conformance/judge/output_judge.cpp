@@ -115,6 +115,7 @@ class Walk {
 
   // `later` walked the part that follows this one.
   void absorb(const Walk& later) {
+    if (later.counts_.bound_used > counts_.bound_used) nearest_ = later.nearest_;
     counts_.add(later.counts_);
     map_.absorb(later.map_);
     visited_ += later.visited_;
@@ -127,6 +128,8 @@ class Walk {
   Information information() const {
     return {visited_, counts_.uninformative, truth_energy_, uninformative_energy_};
   }
+
+  OutputJudge::Nearest nearest() const { return {nearest_, counts_.bound_used}; }
 
   void report(Result& result) const {
     result.statistics.add(counts_);
@@ -311,6 +314,7 @@ class Walk {
       const Wide rounding =
           Wide{format_.ulp(y)} / (output_.truncates ? 1 : 2) + truth_.uncertainty(flat);
       severity = finite_ratio(error - rounding, bound);
+      if (severity > counts_.bound_used) nearest_ = flat;
       counts_.bound_used = std::max(counts_.bound_used, severity);
     }
     rate(flat, severity);
@@ -370,6 +374,7 @@ class Walk {
   Statistics counts_;
   Index visited_ = 0;
   Wide uninformative_energy_ = 0;
+  Index nearest_ = -1;
   Index worst_ = -1;
   double worst_ulp_ = 0;
   std::map<Kind, std::vector<Mismatch>> worst_by_kind_;
@@ -391,6 +396,11 @@ bool Information::is_vacuous() const {
 }
 
 Information OutputJudge::judge_into(Result& result) const {
+  Nearest nearest;
+  return judge_into(result, nearest);
+}
+
+Information OutputJudge::judge_into(Result& result, Nearest& nearest) const {
   const Energy energy =
       reading.allowance.vacuity == Vacuity::tenth_of_rms ? energy_of(reading) : Energy();
   if (severities != nullptr) severities->assign(got.size(), -INFINITY);
@@ -400,6 +410,7 @@ Information OutputJudge::judge_into(Result& result) const {
                  [&](Index first, Index end) { parts[first / walk_length].visit_all(first, end); });
   for (const Walk& part : parts) walk.absorb(part);
   walk.report(result);
+  nearest = walk.nearest();
   return walk.information();
 }
 

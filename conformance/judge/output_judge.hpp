@@ -47,8 +47,15 @@ struct OutputJudge {
   bool screens = true;                        // without it, the plain rule judges every element
   std::optional<Place> place;
 
+  // The element that uses most of its bound, if any uses some.
+  struct Nearest {
+    Index flat = -1;
+    double bound_used = 0;
+  };
+
   // Adds findings and statistics.
   Information judge_into(Result& result) const;
+  Information judge_into(Result& result, Nearest& nearest) const;
   // As a finding names it.
   Element element(Index flat) const;
 };

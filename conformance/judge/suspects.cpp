@@ -92,7 +92,7 @@ bool same_bits(const Tensor& a, const Tensor& b, Index first, Index count) {
 Rankings rank(const OutputJudge& output, const ExpectedError& expected, Index first, Index end) {
   static constexpr Run zeros = {};
   const auto& [truth, allowance] = output.reading;
-  const Index width = output.got.rank() == 0 ? 1 : output.got.extent(-1);
+  const Index width = row_length(output.got);
   Scan scan = {
       {truth.rounded.format(), 1}, {output.format, output.truncates ? 1 : 0.5}, output.flush_limit};
   Rankings rankings;

@@ -112,9 +112,10 @@ void Tally::add(const Expectation& expected, const Region& region,
         .problem = spec.name == first ? &expected.problem() : nullptr,
         .severities = spec.name == first ? severities : nullptr,
         .place = OutputJudge::Place{own, spec.shape}};
+    OutputJudge::Nearest nearest;
     // The sample takes one thread, so the others start on the walk.
     run_both(
-        got.size(), [&] { output.information.add(judge.judge_into(result_)); },
+        got.size(), [&] { output.information.add(judge.judge_into(result_, nearest)); },
         [&] {
           if (reading.allowance.tests_bias && !judge.truncates)
             bias_.add(got, reading.truth, reading.allowance, output.got.size());
@@ -125,7 +126,7 @@ void Tally::add(const Expectation& expected, const Region& region,
     // Errors beyond the bound are proved wrong, which says more.
     if (severities == nullptr && errors.contains(spec.name) &&
         !result_.statistics.wrong.contains(Kind::accuracy))
-      output.excess.add(judge, errors.at(spec.name),
+      output.excess.add(judge, nearest, errors.at(spec.name),
                         expected.flushed() ? &expected.flushed()->expected.at(spec.name) : nullptr);
   }
   if (seen_.nan_places.empty()) return;

@@ -8,8 +8,10 @@
 
 namespace lastbit {
 
+// A row runs along an output's last axis.
+inline Index row_length(const Tensor& output) { return output.rank() == 0 ? 1 : output.extent(-1); }
+
 // What is known of a row's errors without a walk over its terms, as shares of each proved bound E.
-// A row runs along the output's last axis.
 struct RowGuess {
   // Sound errors go roughly with |t| + spread * E. That ranks the suspects, and decides nothing.
   double spread = 0;
