@@ -25,8 +25,10 @@ CASES = [
     "--op attention --dtype bf16 --shape 8x32x8x1024x128x128",
     "--op attention --dtype bf16 --shape 1x1x1x1x131072x128",
     "--op attention --dtype bf16 --shape 1x1x1x1x1048576x128",
-    "--op attention --dtype bf16 --shape 1x1x1x512x1048576x128",
-    "--op attention --dtype f32 --shape 1x1x1x8x1048576x128",
+    "--op attention --dtype bf16 --shape 1x1x1x256x1048576x128",
+    "--op attention --dtype f32 --shape 1x1x1x64x131072x128",
+    "--op attention --dtype bf16 --shape 1x1x1x131072x131072x128"
+    " --param causal=top_left --param window=[255,0]",
 ]
 
 

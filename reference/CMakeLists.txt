@@ -33,6 +33,7 @@ add_library(lastbit_reference STATIC
   ops/fp8_gemm/fp8_gemm.cpp
   ops/fp8_gemm/patterns.cpp
   ops/fp8_gemm/scaling.cpp
+  ops/fp8_gemm/shorts.cpp
   ops/quantile/definition.cpp
   ops/quantile/quantile.cpp
   ops/rankdata/definition.cpp

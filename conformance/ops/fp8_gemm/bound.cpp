@@ -12,8 +12,8 @@
 namespace lastbit {
 namespace {
 
-constexpr Index tile_rows = 1024;
-constexpr Index tile_columns = 512;
+constexpr Index tile_rows = 512;
+constexpr Index tile_columns = 1024;
 
 // Consecutive elements of one row. The scales and biases are magnitudes.
 template <class T>

@@ -6,6 +6,7 @@
 
 #include "reference/core/memory.hpp"
 #include "reference/exact/parallel.hpp"
+#include "reference/ops/fp8_gemm/shorts.hpp"
 
 namespace lastbit {
 namespace {
@@ -25,6 +26,20 @@ std::array<Value, 256> table_of(const Magnitudes& operand) {
   return table;
 }
 
+// A function like `decode`, with the operand's table.
+template <class Value>
+auto decoder_of(const Magnitudes& operand) {
+  if constexpr (sizeof(Value) == 2) {
+    std::array<std::uint16_t, 128> sizes;
+    std::copy_n(table_of<Value>(operand).begin(), sizes.size(), sizes.begin());
+    return ShortDecoder(sizes, false);
+  } else {
+    return [table = table_of<Value>(operand)](Patterns patterns, void* out, Index stride) {
+      decode(patterns, table, out, stride);
+    };
+  }
+}
+
 // The operands are decoded to Value, of which each T holds one or two.
 template <class Value, class T>
 void add_in_steps(const Magnitudes& a, Index first_row, const Magnitudes& b, Index first_column,
@@ -36,14 +51,13 @@ void add_in_steps(const Magnitudes& a, Index first_row, const Magnitudes& b, Ind
   const auto values = uninitialised_array<T>((sums.rows + sums.columns) * most_words);
   T* const left = values.get();
   T* const right = left + sums.rows * most_words;
-  const auto a_table = table_of<Value>(a);
-  const auto b_table = table_of<Value>(b);
+  const auto decode_a = decoder_of<Value>(a);
+  const auto decode_b = decoder_of<Value>(b);
   for (Index k = 0; k < a.patterns.columns; k += most_words * per_word) {
     const Index depth = std::min(most_words * per_word, a.patterns.columns - k);
     const Index words = divide_up(depth, per_word);
-    decode(a.patterns.block(first_row, k, sums.rows, depth), a_table, left, words * per_word);
-    decode(b.patterns.block(first_column, k, sums.columns, depth), b_table, right,
-           words * per_word);
+    decode_a(a.patterns.block(first_row, k, sums.rows, depth), left, words * per_word);
+    decode_b(b.patterns.block(first_column, k, sums.columns, depth), right, words * per_word);
     product({left, sums.rows, words}, {right, sums.columns, words}, sums,
             {.transpose_b = true, .accumulate = true});
   }

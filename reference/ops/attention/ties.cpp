@@ -194,7 +194,8 @@ void settle_ties(const AttentionProblem& problem, Index row, const PreciseSoftma
     if (!take_sums(wanted, heads.data(), tails.data(), x, x + depth)) continue;
     std::fill_n(&weight_heads[waiting], 2, softmax.heads[keys.key(place)]);
     std::fill_n(&weight_tails[waiting], 2, softmax.tails[keys.key(place)]);
-    if ((waiting += 2) == most_terms) add_waiting();
+    waiting += 2;
+    if (waiting == most_terms) add_waiting();
   }
   add_waiting();
 

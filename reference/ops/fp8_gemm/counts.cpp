@@ -10,6 +10,7 @@
 #include "reference/core/memory.hpp"
 #include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
+#include "reference/ops/fp8_gemm/shorts.hpp"
 
 namespace lastbit {
 namespace {
@@ -19,7 +20,7 @@ constexpr double largest_count_norm = 46000;
 // A remainder's product costs about as much as 40 products of counts save.
 constexpr Index values_per_remainder = 96;
 // The remainders meet this many of the other operand's rows at a time.
-constexpr Index panel_rows = 32;
+constexpr Index panel_rows = 16;
 
 // A remainder, and the place in a panel of the factors that it meets.
 struct Term {
@@ -32,14 +33,14 @@ struct Term {
 
 // Writes `panel_rows` factors for each of those columns, repeating the last row if there are fewer.
 void fill_panel(Patterns patterns, std::span<const std::int32_t> columns,
-                const PatternTable<float>& factors, float* __restrict panel) {
+                const PatternTable<double>& factors, double* __restrict panel) {
   // More rows at once, a power of two apart, would evict one another from the cache.
   constexpr Index together = 8;
   for (Index first = 0; first < panel_rows; first += together) {
     std::array<const std::byte*, together> rows;
     for (Index j = 0; j < together; ++j)
       rows[j] = patterns.row(std::min(first + j, patterns.rows - 1));
-    float* to = panel + first;
+    double* to = panel + first;
     for (const std::int32_t k : columns) {
 #pragma GCC unroll 8
       for (Index j = 0; j < together; ++j) to[j] = factors[static_cast<int>(rows[j][k])];
@@ -49,12 +50,12 @@ void fill_panel(Patterns patterns, std::span<const std::int32_t> columns,
 }
 
 // Each row of `parts` gets the sums of that row's terms times the panel.
-LASTBIT_VECTORISED void multiply_panel(const Term* term, Index rows, const float* panel,
+LASTBIT_VECTORISED void multiply_panel(const Term* term, Index rows, const double* panel,
                                        double* parts) {
   for (Index i = 0; i < rows; ++i, ++term) {
     std::array<double, panel_rows> sums = {};
     for (; term->place != Term::end_of_row; ++term) {
-      const float* const factors = panel + term->place * panel_rows;
+      const double* const factors = panel + term->place * panel_rows;
       const double value = term->value;
       for (Index j = 0; j < panel_rows; ++j) sums[j] += value * factors[j];
     }
@@ -70,17 +71,28 @@ LASTBIT_VECTORISED void add_rows(const double* parts, MatrixView<double> sums) {
   }
 }
 
-void add_columns(const double* parts, MatrixView<double> sums) {
-  constexpr Index together = 64;
+LASTBIT_VECTORISED void add_columns(const double* __restrict parts, MatrixView<double> sums) {
+  // These rows of `parts` stay in the first cache.
+  constexpr Index together = 128;
   for (Index first = 0; first < sums.columns; first += together)
-    for (Index j = 0; j < sums.rows; ++j)
-      for (Index i = first; i < std::min(first + together, sums.columns); ++i)
-        sums.row(j)[i] += parts[i * panel_rows + j];
+    for (Index j = 0; j < sums.rows; ++j) {
+      double* __restrict const to = sums.row(j);
+      for (Index i = first, end = std::min(first + together, sums.columns); i < end; ++i)
+        to[i] += parts[i * panel_rows + j];
+    }
 }
 
 LASTBIT_VECTORISED void scale(MatrixView<double> sums, double factor) {
   for (Index i = 0; i < sums.rows; ++i)
     for (double& sum : std::span(sums.row(i), sums.columns)) sum *= factor;
+}
+
+// A pattern that does not occur has a count of 0, though its negative may have another.
+ShortDecoder decoder_of(const PatternTable<std::int16_t>& counts) {
+  std::array<std::uint16_t, 128> sizes;
+  for (std::size_t i = 0; i < sizes.size(); ++i)
+    sizes[i] = std::max<int>(counts[i], -counts[i + sizes.size()]);
+  return {sizes, true};
 }
 
 }  // namespace
@@ -149,13 +161,11 @@ void Counts::add_remainders(Index first_row, Index rows, Patterns others,
     terms.push_back({Term::end_of_row, 0});
   }
 
-  PatternTable<float> narrow_factors;
-  std::ranges::copy(factors, narrow_factors.begin());
-  const auto panel = uninitialised_array<float>(needed.size() * panel_rows);
+  const auto panel = uninitialised_array<double>(needed.size() * panel_rows);
   const auto parts = uninitialised_array<double>(rows * panel_rows);
   for (Index first = 0; first < others.rows; first += panel_rows) {
     const Index count = std::min(panel_rows, others.rows - first);
-    fill_panel(others.block(first, 0, count, others.columns), needed, narrow_factors, panel.get());
+    fill_panel(others.block(first, 0, count, others.columns), needed, factors, panel.get());
     multiply_panel(terms.data(), rows, panel.get(), parts.get());
     add(parts.get(), first, count);
   }
@@ -167,11 +177,13 @@ void Counts::multiply(const Counts& a, Index first_row, const Counts& b, Index f
   const auto pairs = uninitialised_array<float>((sums.rows + sums.columns) * short_run / 2);
   float* const left = pairs.get();
   float* const right = left + sums.rows * short_run / 2;
+  const ShortDecoder decode_a = decoder_of(a.counts_);
+  const ShortDecoder decode_b = decoder_of(b.counts_);
   for (Index k = 0; k < depth; k += short_run) {
     const Index run = std::min(short_run, depth - k);
     const Index words = divide_up(run, 2);
-    decode(a.patterns_.block(first_row, k, sums.rows, run), a.counts_, left, 2 * words);
-    decode(b.patterns_.block(first_column, k, sums.columns, run), b.counts_, right, 2 * words);
+    decode_a(a.patterns_.block(first_row, k, sums.rows, run), left, 2 * words);
+    decode_b(b.patterns_.block(first_column, k, sums.columns, run), right, 2 * words);
     multiply_short_pairs({left, sums.rows, words}, {right, sums.columns, words}, sums,
                          {.transpose_b = true, .accumulate = k > 0});
   }
