@@ -26,11 +26,15 @@ Constant scale_of(const AttentionProblem& problem) {
   return constant_from(sqrt(BigInterval(Rational(1) / static_cast<double>(problem.depth()), 128)));
 }
 
-LASTBIT_VECTORISED void raise_to_magnitudes(std::span<double> largest,
-                                            MatrixView<const double> values) {
+// The square of a 16-bit value is exact in double.
+LASTBIT_VECTORISED void measure_columns(MatrixView<const double> values, double* __restrict largest,
+                                        double* __restrict squares) {
   for (Index j = 0; j < values.rows; ++j)
-    for (std::size_t i = 0; i < largest.size(); ++i)
-      largest[i] = std::max(largest[i], std::abs(values.row(j)[i]));
+    for (Index i = 0; i < values.columns; ++i) {
+      const double size = std::abs(values.row(j)[i]);
+      largest[i] = size > largest[i] ? size : largest[i];
+      squares[i] += size * size;
+    }
 }
 
 LASTBIT_VECTORISED void scale_and_add(std::span<double> sums, double factor, const double* terms) {
@@ -75,6 +79,7 @@ class DoubleStep {
         softmaxes_(queries.rows),
         sums_(queries.rows * depth_),
         largest_values_(depth_),
+        value_norms_(depth_),
         biases_(capacity_),
         weights_(std::min(tile_rows, queries.rows) * capacity_),
         terms_(std::min(tile_rows, queries.rows) * depth_) {}
@@ -85,10 +90,11 @@ class DoubleStep {
     for_each_run(reach, run_keys, [&](KeyRange run) {
       const MatrixView<const double> keys = run_.read_keys(run);
       const MatrixView<const double> values = run_.read_values(run);
-      raise_to_magnitudes(largest_values_, values);
+      measure_columns(values, largest_values_.data(), value_norms_.data());
       for (Index first = 0; first < queries_.rows; first += tile_rows)
         add_tile(first, std::min(tile_rows, queries_.rows - first), run, keys, values);
     });
+    for (double& norm : value_norms_) norm = std::sqrt(norm);
     std::vector<OpenRow> open;
     for (Index i = 0; i < queries_.rows; ++i) set_row(i, open);
     return open;
@@ -147,8 +153,10 @@ class DoubleStep {
     const std::span<double> errors(terms_.data(), depth_);
     const double reciprocal = 1 / softmax.total;
     for (double& sum : sums_of(i)) sum *= reciprocal;
-    std::ranges::transform(largest_values_, errors.begin(),
-                           [share = softmax.relative_error](double most) { return share * most; });
+    std::ranges::transform(
+        largest_values_, value_norms_, errors.begin(), [softmax](double largest, double norm) {
+          return softmax.relative_error * std::min(largest, softmax.weight_norm * norm);
+        });
     std::vector<Index> open;
     queries_.truth.y.set_run(row * depth_, sums_of(i), errors, open);
     if (open.empty() && queries_.truth.lse.try_set(row, softmax.lse)) return;
@@ -166,6 +174,7 @@ class DoubleStep {
   std::vector<RunningSoftmax> softmaxes_;
   std::vector<double> sums_;
   std::vector<double> largest_values_;  // by column
+  std::vector<double> value_norms_;     // squared, until all runs are in
   std::vector<double> biases_;
   std::vector<double> weights_;
   std::vector<double> terms_;

@@ -53,15 +53,18 @@ double weigh_run(RunningSoftmax& row, std::span<double> scores, const double* bi
 
   const Series& constants = series();
   Lanes totals = all(0);
+  Lanes squares = all(0);
   for (Index j = 0; j < size; j += lane_count) {
     const Lanes weight = weight_at(load_some(dots + j, size - j, -infinity) - all(top), constants);
     store_some(weight, dots + j, size - j);
     totals = totals + weight;
+    squares = hn::MulAdd(weight, weight, squares);
   }
   const bool rescales = top != row.top && row.total != 0;
   const double factor = rescales ? hn::GetLane(weight_at(all(row.top - top), constants)) : 1;
   row = {.top = top,
          .total = row.total * factor + sum_of(totals),
+         .squares = row.squares * factor * factor + sum_of(squares),
          .key_norm = std::max(row.key_norm, max_of(norms)) + sum_of(nan_if_any_is_not_finite),
          .longest_run = std::max(row.longest_run, size),
          .runs = row.runs + 1,
@@ -86,7 +89,9 @@ Softmax finish_row(const RunningSoftmax& row, std::span<const double> query, dou
   return {row.total,
           2 * weight_error,
           {.head = lse,
-           .error = weight_error + Single::unit * (20 * std::abs(log_total) + 2 * std::abs(lse))}};
+           .error = weight_error + Single::unit * (20 * std::abs(log_total) + 2 * std::abs(lse))},
+          // The margin covers the weights' errors, and the roundings of both sums of squares.
+          first_order_margin * std::sqrt(row.squares) / row.total};
 }
 
 // The factor covers the roundings for any length up to 2^40, and the last term underflow.

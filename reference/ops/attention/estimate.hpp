@@ -43,6 +43,8 @@ struct Softmax {
   // |v|. It is not finite if the row needs the other tier.
   double relative_error;
   Ball lse;
+  // By Cauchy and Schwarz, this times the column's 2-norm may stand in for that largest |v|.
+  double weight_norm = 1;
 };
 
 // One query's softmax in doubles, taken a run of keys at a time. For 16-bit inputs.
@@ -55,6 +57,7 @@ struct RunningSoftmax {
 
   double top = -std::numeric_limits<double>::infinity();
   double total = 0;
+  double squares = 0;   // of the weights
   double key_norm = 0;  // the largest of a visible key; NaN if a score is not finite
   Index longest_run = 0;
   Index runs = 0;
