@@ -4,8 +4,10 @@ import functools
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -152,3 +154,28 @@ def test_a_long_run_shows_progress_on_a_terminal():
     subprocess.run([sys.executable, "-c", script], stderr=terminal, env=env, check=True)
     os.write(terminal, b"end")
     assert b"\r[" in os.read(reader, 4096)
+
+
+TOO_LARGE = """
+import lastbit, pytest
+
+def gemm(inputs, params):
+    y = lastbit.truth("fp8_gemm", inputs, **params)["y"]
+    return (y.astype("f4") * 1.05).astype(y.dtype)
+
+@pytest.mark.lastbit("fp8_gemm", "e4m3", shape="16x16x4096")
+def test_gemm(lastbit_case):
+    lastbit_case.assert_conforms(gemm, contract="h100", out="out")
+"""
+
+
+def test_an_excess_error_is_no_pass_and_is_saved_and_replayed(pytester):
+    pytester.makepyfile(test_too_large=TOO_LARGE)
+    run = pytester.runpytest("-k", "16x16x4096_random")
+    run.assert_outcomes(failed=1)
+    run.stdout.fnmatch_lines(["*incomplete: *far above those expected*", "*worst element*"])
+    (result,) = json.loads((pytester.path / "out/report.json").read_text())["results"]
+    program, *arguments = shlex.split(result["replay"])
+    assert arguments[0] == f"out/{result['case_file']}"
+    rerun = pytester.run(Path(sys.executable).with_name(program), *arguments)
+    assert (rerun.ret, "excess_error: y[" in rerun.stdout.str()) == (3, True)
