@@ -11,13 +11,11 @@ namespace {
 using ::testing::Each;
 using ::testing::Le;
 
-// The truth, with errors of every size and a few NaNs. A power of two is left alone: its ULP
-// depends on which side of it the truth's estimate falls, and so does a bound of half an ULP.
+// The truth, with errors of every size and a few NaNs.
 Tensors spoilt(Tensors outputs, Random& random) {
   for (auto& [name, tensor] : outputs)
     for (Index flat = 0; flat < tensor.size(); ++flat)
-      if (int exponent = 0;
-          random.chance(0.05) && std::abs(std::frexp(tensor.at(flat), &exponent)) != 0.5)
+      if (random.chance(0.05))
         tensor.set(flat, random.chance(0.1) ? not_a_number
                                             : tensor.at(flat) * (1 + random.in_binades(-12, 1)));
   return outputs;

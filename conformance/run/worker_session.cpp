@@ -58,9 +58,9 @@ void WorkerSession::spawn() {
       posix_spawn(&process, worker.c_str(), &files, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  ::close(ends[1]);
+  close(ends[1]);
   if (error != 0) {
-    ::close(ends[0]);
+    close(ends[0]);
     throw std::system_error(error, std::generic_category(), "cannot start " + worker);
   }
   process_ = process;
@@ -68,7 +68,7 @@ void WorkerSession::spawn() {
 }
 
 std::string WorkerSession::reap() {
-  ::close(std::exchange(socket_, -1));
+  close(std::exchange(socket_, -1));
   const pid_t process = std::exchange(process_, -1);
   // A sound worker closes its module and leaves as soon as the socket does.
   const auto deadline = after(1);
@@ -140,7 +140,7 @@ Execution WorkerSession::run(const Launch& launch) {
                   });
 }
 
-std::vector<Finding> WorkerSession::close(std::optional<double> timeout_seconds) {
+std::vector<Finding> WorkerSession::close_backend(std::optional<double> timeout_seconds) {
   if (process_ < 0) return {};
   Execution execution =
       converse(timeout_seconds.value_or(base_seconds),

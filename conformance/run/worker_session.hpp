@@ -17,7 +17,7 @@ class WorkerSession : public Session {
   BackendInfo describe();
   Execution run(const Launch& launch) override;
   Execution check_runtime(std::string_view name) override;
-  std::vector<Finding> close(std::optional<double> timeout_seconds) override;
+  std::vector<Finding> close_backend(std::optional<double> timeout_seconds) override;
 
  private:
   Execution converse(double seconds, const std::function<void(const Channel&)>& ask);

@@ -18,7 +18,7 @@ inline std::optional<Result> failure_to_close(const Backend& backend, Session& s
                                .kernel = std::string(closing_case),
                                .execution = backend.info.execution},
                    .case_id = std::string(closing_case)};
-  for (Finding& finding : session.close(launch_seconds)) result.add(std::move(finding));
+  for (Finding& finding : session.close_backend(launch_seconds)) result.add(std::move(finding));
   return result.failed() ? std::optional(std::move(result)) : std::nullopt;
 }
 

@@ -81,7 +81,7 @@ def main() -> int:
         report = judge_matmul(tensors, arguments.device, arguments.gemm_contract)
         reports[f"layer {layer} FP8 matmul"] = report
     for label, report in reports.items():
-        used, over = report.data["bound_used"], report.data["over_expected"]
+        used, over = report.data["bound_used"], report.data.get("over_expected", 0)
         print(f"{label:36} {report.verdict}: {used:.2g} of the bound, {over:.2g} of the expected")
         if not report:
             print(report.explanation)

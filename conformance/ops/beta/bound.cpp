@@ -112,8 +112,10 @@ Allowances allow_beta(const Case& problem, const Truth& truth, const Contract& c
     const Wide t = exact.value(flat);
     if ((rule != BetaRule::regular && rule != BetaRule::integer_limit) || !std::isfinite(t))
       continue;
+    // A power of two must get its own ULP, on whichever side of it the estimate falls.
+    const Wide size = std::abs(t) + exact.uncertainty(flat);
     const Wide bound =
-        bound_of(logarithm, a.at(flat), b.at(flat), t, a.format(), precision, contract);
+        bound_of(logarithm, a.at(flat), b.at(flat), size, a.format(), precision, contract);
     y.bound[flat] = bound < DBL_MAX ? static_cast<double>(bound) : DBL_MAX;
   }
   return allowances;
