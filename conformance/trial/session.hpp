@@ -47,7 +47,9 @@ class Session {
     return {Status::skip, "it has no device runtime"};
   }
   // Closes the back end, and gives what went wrong in that. A later launch opens it again.
-  virtual std::vector<Finding> close_backend(std::optional<double> /*timeout_seconds*/) { return {}; }
+  virtual std::vector<Finding> close_backend(std::optional<double> /*timeout_seconds*/) {
+    return {};
+  }
 };
 
 struct Backend {
