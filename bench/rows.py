@@ -178,19 +178,19 @@ def one_head(dtype: str, queries: int, keys: int) -> list[Array]:
 
 def attention(size: float) -> Row:
     length = round(1024 * size**0.5)
-    inputs = [normal("bf16", (1, 8, length, 128), seed) for seed in (7, 8, 9)]
+    q, k, v = (normal("bf16", (1, 8, length, 128), seed) for seed in (7, 8, 9))
 
     def peer(timer: Timer) -> Timing:
         import torch
 
-        q, k, v = (torch.from_numpy(array.astype(np.float64)) for array in inputs)
+        wide = [torch.from_numpy(array.astype(np.float64)) for array in (q, k, v)]
         attend = torch.nn.functional.scaled_dot_product_attention
-        return timer.python(lambda: attend(q, k, v, is_causal=True).numpy())
+        return timer.python(lambda: attend(*wide, is_causal=True).numpy())
 
     return Row(
         f"attention, bf16, 8 x {length} x 128, causal: truth, bounds and verdict",
         "attention",
-        [*inputs, attended(*inputs)],
+        [q, k, v, attended(q, k, v)],
         "PyTorch's float64 attention",
         peer,
         target=1 / 1.8,
