@@ -289,7 +289,8 @@ TEST(ExpectedError, SeesAFaultInALongRowsOutputOrLse) {
   y.set(200, y.at(200) + 0.004);
   EXPECT_EQ(findings({{"y", y}}), "excess_error y");
   Tensor lse = truth.at("lse").rounded;
-  lse.set(9, lse.at(9) + 0.004);
+  // Row 8 has the flattest weights. In a peaked row their roundings could explain this much.
+  lse.set(8, lse.at(8) + 0.004);
   EXPECT_EQ(findings({{"y", sound}, {"lse", lse}}), "excess_error lse");
 }
 
