@@ -8,10 +8,14 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# A build from nothing is fastest with precompiled headers, and a repeated one with ccache, which
+# they defeat.
 find_program(LASTBIT_CCACHE ccache)
-if(LASTBIT_CCACHE)
+if(LASTBIT_CCACHE AND NOT DEFINED ENV{CI})
   set(CMAKE_CXX_COMPILER_LAUNCHER ${LASTBIT_CCACHE})
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
 endif()
+set(LASTBIT_COMMON_HEADERS ${PROJECT_SOURCE_DIR}/cmake/common_headers.hpp)
 
 # The error analyses count every rounding, so the compiler may not fuse any.
 set(host_options -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)

@@ -11,6 +11,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "(_test|main)\\.cpp$|/conformance/(fuzz|testing|worker)/")
 add_library(lastbit_conformance STATIC ${sources} ${embedded})
 add_dependencies(lastbit_conformance lastbit_embed)
+target_precompile_headers(lastbit_conformance PRIVATE ${LASTBIT_COMMON_HEADERS})
 target_link_libraries(lastbit_conformance
   PUBLIC lastbit_reference lastbit_plugin
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json TBB::tbb

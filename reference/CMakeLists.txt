@@ -42,6 +42,7 @@ add_library(lastbit_reference STATIC
 target_link_libraries(lastbit_reference
   PUBLIC lastbit_core PkgConfig::mpfr
   PRIVATE Boost::headers Eigen3::Eigen PkgConfig::highway TBB::tbb)
+target_precompile_headers(lastbit_reference PRIVATE ${LASTBIT_COMMON_HEADERS})
 set_source_files_properties(
   ops/attention/attention.cpp ops/attention/key_run.cpp ops/attention/ties.cpp
   ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
