@@ -27,5 +27,7 @@ if(LASTBIT_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
+# For loops that choose between values. Nothing reads the floating-point flags, and no result changes.
+set(LASTBIT_VECTORISE_CHOICES $<$<CONFIG:Release>:-O3> -fno-trapping-math -fno-math-errno)
 
 set(LASTBIT_BACKEND_DIR ${PROJECT_BINARY_DIR}/backends)

@@ -17,6 +17,17 @@ add_library(lastbit_reference STATIC
   exact/series.cpp
   exact/true_value.cpp
   exact/truth_builder.cpp
+  formula/definition.cpp
+  formula/estimate_elements.cpp
+  formula/estimate_functions.cpp
+  formula/estimate_product.cpp
+  formula/estimate_rows.cpp
+  formula/estimator.cpp
+  formula/formula.cpp
+  formula/lanes.cpp
+  formula/product.cpp
+  formula/real.cpp
+  formula/truth.cpp
   ops/attention/attention.cpp
   ops/attention/definition.cpp
   ops/attention/estimate.cpp
@@ -36,6 +47,7 @@ add_library(lastbit_reference STATIC
   ops/fp8_gemm/shorts.cpp
   ops/quantile/definition.cpp
   ops/quantile/quantile.cpp
+  ops/quantize/quantize.cpp
   ops/rankdata/definition.cpp
   ops/rankdata/rankdata.cpp
   ops/sort.cpp)
@@ -46,6 +58,10 @@ set_source_files_properties(
   ops/attention/attention.cpp ops/attention/key_run.cpp ops/attention/ties.cpp
   ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(
+  formula/estimate_elements.cpp formula/estimate_functions.cpp formula/estimate_product.cpp
+  formula/estimate_rows.cpp formula/product.cpp ops/quantize/quantize.cpp
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
 
 if(LASTBIT_TESTS)
   # Debian and upstream name Arb differently, and FLINT 3 has absorbed it.

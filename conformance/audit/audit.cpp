@@ -77,25 +77,25 @@ class Pass {
     const auto is_at_large = [&](const AuditEntry& entry) {
       return entry.faulty && !entry.unreachable && failures_[&entry] == 0;
     };
-    for (const Format& last : formats)
+    for (const std::string_view last : format_names())
       run_round(
           turn,
           [&](const AuditEntry& entry) {
-            return !entry.faulty && formats_of(entry.kernel).back() == last.dtype;
+            return !entry.faulty && name_of(formats_of(entry.kernel).back()) == last;
           },
           [&](const Recipe& recipe) {
             return (turn == 0 || !recipe.traits.fixed) &&
-                   (plan_.sound_only || recipe.dtype == last.dtype ||
+                   (plan_.sound_only || name_of(recipe.dtype) == last ||
                     (!limited_ && !is_large(recipe)));
           });
     // The flat tolerances get the ordinary cases of every format.
     const auto is_flat = [&](const Recipe& recipe) { return !limited_ && recipe.traits.ordinary; };
     if (!limited_) run_round(turn, is_at_large, is_flat);
     for (const bool large : {false, true})
-      for (const Format& format : formats)
-        if (passes_filter(selection_.dtypes, format.dtype))
+      for (const std::string_view format : format_names())
+        if (passes_filter(selection_.dtypes, format_named(format)))
           run_round(turn, is_at_large, [&](const Recipe& recipe) {
-            return recipe.dtype == format.dtype && is_large(recipe) == large && !is_flat(recipe);
+            return name_of(recipe.dtype) == format && is_large(recipe) == large && !is_flat(recipe);
           });
     for (auto& [key, entry] : entries_)
       entry.failed_cases = std::min(entry.failed_cases, failures_[&entry]);

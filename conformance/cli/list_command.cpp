@@ -28,7 +28,7 @@ Json signature_of(const Signature& signature) {
 }
 
 Json listing() {
-  Json list = {{"format", 1}, {"formats", std::span(dtype_names).first(formats.size())}};
+  Json list = {{"format", 1}, {"formats", format_names()}};
   for (const std::string& name : shipped_backend_names()) {
     const BackendInfo info = load_backend(name).info;
     Json entry = JsonWriter::write(info);

@@ -54,6 +54,8 @@ void read_arithmetic(TomlTable& top, Contract& contract) {
                  {"any", "nearest"});
     table.choose("output_rounding", contract.output_rounding, rounding_names);
     table.choose("subnormals", contract.subnormals, {"keep", "flush", "flush_inputs"});
+    table.choose("intermediates", contract.intermediates_in_compute, {"input", "compute"});
+    table.choose("tanh", contract.approximate_tanh, {"accurate", "approximate"});
   });
   top.table("behaviour", [&](TomlTable& table) {
     table.read("deterministic", contract.deterministic);
@@ -63,7 +65,23 @@ void read_arithmetic(TomlTable& top, Contract& contract) {
   top.table("matrix_unit", [&](TomlTable& table) {
     read_unit(table, "fp8", contract.fp8_unit);
     read_unit(table, "half", contract.half_unit);
+    read_unit(table, "fp4", contract.fp4_unit);
   });
+}
+
+void read_gemm(TomlTable& table, Contract::Gemm& gemm) {
+  table.read("promotion_interval", gemm.promotion_interval, 0, Index{1} << 40);
+  table.read("rounding_interval", gemm.rounding_interval, 0, Index{1} << 40);
+  table.read("rounds_before_bias", gemm.rounds_before_bias);
+  table.choose("padding", gemm.ignores_padding, {"untouched", "ignored"});
+  table.choose("operands", gemm.tf32_operands, {"input", "tf32"});
+  std::size_t chosen = 0;
+  if (table.choose("scales", chosen, {"sum", "operands", "running"})) {
+    gemm.scales_operands = chosen == 1;
+    gemm.rescales_running_sum = chosen == 2;
+  }
+  if (const Names names = {"none", "f16", "bf16"}; table.choose("dequantize", chosen, names))
+    gemm.dequantize = dtype_named(names[chosen]);
 }
 
 void read_operations(TomlTable& top, Contract& contract) {
@@ -79,11 +97,11 @@ void read_operations(TomlTable& top, Contract& contract) {
     table.choose("bound", contract.beta.bound, {"forward", "conditioned", "log_gamma"});
     table.choose("conventions", contract.beta.conventions, {"standard", "scipy", "jax"});
   });
-  top.table("gemm", [&](TomlTable& table) {
-    table.read("promotion_interval", contract.gemm.promotion_interval, 0, Index{1} << 40);
-    table.read("rounds_before_bias", contract.gemm.rounds_before_bias);
-    table.choose("scales", contract.gemm.scales_operands, {"sum", "operands"});
-    table.choose("padding", contract.gemm.ignores_padding, {"untouched", "ignored"});
+  top.table("gemm", [&](TomlTable& table) { read_gemm(table, contract.gemm); });
+  top.table("quantize", [&](TomlTable& table) {
+    std::optional<double> floor;
+    if (table.read("amax_floor", floor)) contract.quantize.amax_floor = *floor;
+    if (table.read("scale_floor", floor)) contract.quantize.scale_floor = *floor;
   });
   top.table("attention", [&](TomlTable& table) {
     Contract::Attention& attention = contract.attention;

@@ -71,6 +71,10 @@ struct Contract {
     bool rounds_before_bias = false;
     bool ignores_padding = false;
     bool scales_operands = false;
+    bool rescales_running_sum = false;
+    bool tf32_operands = false;
+    std::optional<DType> dequantize;
+    Index rounding_interval = 0;
   } gemm;
 
   struct Attention {
@@ -83,9 +87,19 @@ struct Contract {
     bool window_from_end = false;
   } attention;
 
+  bool intermediates_in_compute = false;
+  bool approximate_tanh = false;
+  std::optional<MatrixUnit> fp4_unit;
+
+  struct Quantize {
+    double amax_floor = 0;
+    double scale_floor = 0;
+  } quantize;
+
   // False if any of its matrix units rests on no captured data.
   bool verified() const {
-    return (!fp8_unit || fp8_unit->verified) && (!half_unit || half_unit->verified);
+    return (!fp8_unit || fp8_unit->verified) && (!half_unit || half_unit->verified) &&
+           (!fp4_unit || fp4_unit->verified);
   }
 };
 

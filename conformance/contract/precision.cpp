@@ -37,7 +37,7 @@ double unpromoted_factor(const MatrixUnit& unit, const Format& accumulator, Inde
 }  // namespace
 
 const Format& resolve(Working working, DType input, const Format& automatic) {
-  if (working == Working::automatic || (working == Working::input && is_fp8(input)))
+  if (working == Working::automatic || (working == Working::input && size_of(input) == 1))
     return format_of(automatic.dtype);
   return format_of(working == Working::input ? input : static_cast<DType>(working));
 }

@@ -67,6 +67,11 @@ std::vector<ParamValue> Fitter::values_of(const std::string& option, const Limit
   if (pattern_.pinned.contains(option)) return {pattern_.pinned.at(option)};
   if (limits.without.contains(option))
     std::erase_if(values, [](const ParamValue& value) { return value != no_input; });
+  if (operation_.inputs_brought != nullptr)
+    std::erase_if(values, [&](const ParamValue& value) {
+      return std::ranges::any_of(operation_.inputs_brought(option, value),
+                                 [&](auto input) { return limits.without.contains(input); });
+    });
   return values;
 }
 
@@ -187,7 +192,7 @@ Cost cost_of(const Operation& operation, const Form& form) {
   const auto weigh = [&](std::string_view axes) {
     double elements = 1;
     for (const std::string_view axis : axis_names(axes))
-      elements *= static_cast<double>(form.size(axis));
+      if (form.sizes.contains(axis)) elements *= static_cast<double>(form.size(axis));
     cost.elements = std::max(cost.elements, elements);
   };
   const Signature& signature = *operation.signature;
@@ -195,7 +200,7 @@ Cost cost_of(const Operation& operation, const Form& form) {
     if (!input.optional || form.has(input.name)) weigh(input.axes);
   for (const ResultSpec& output : signature.outputs) weigh(output.axes);
   for (const AxisSpec& axis : signature.axes)
-    if (axis.role != AxisRole::listed)
+    if (axis.role != AxisRole::listed && axis.role != AxisRole::indexed)
       cost.work *=
           static_cast<double>(form.size(axis.multiple_of.empty() ? axis.name : ratio_name(axis)));
   return cost;
@@ -207,9 +212,15 @@ bool is_large(const Recipe& recipe) {
   return cost.elements >= least_large.elements || cost.work >= least_large.work;
 }
 
-Recipe in_form(const Recipe& recipe, const Form& form) {
+Form legal_form(const Recipe& recipe, Form form) {
+  if (const auto legalise = operation_named(recipe.op).legalise) legalise(recipe.dtype, form);
+  return form;
+}
+
+Recipe in_form(const Recipe& recipe, const Form& asked) {
   const Operation& operation = operation_named(recipe.op);
-  const Form wanted = Fitter(operation, *recipe.pattern).wanted();
+  const Form form = legal_form(recipe, asked);
+  const Form wanted = legal_form(recipe, Fitter(operation, *recipe.pattern).wanted());
   std::string changes;
   for (const AxisSpec& axis : operation.signature->axes)
     if (form.size(axis.name) != wanted.size(axis.name))
@@ -253,7 +264,7 @@ std::optional<Recipe> with_id(const Recipe& recipe, std::string_view id) {
     if (const std::size_t at = changes.find(key); at != std::string::npos)
       std::from_chars(changes.data() + at + key.size(), changes.data() + changes.size(), value);
   };
-  Form form = fitter.wanted();
+  Form form = legal_form(recipe, fitter.wanted());
   for (const AxisSpec& axis : operation.signature->axes)
     read(axis.name, form.sizes[std::string(axis.name)]);
   add_ratios(*operation.signature, form.sizes);

@@ -53,7 +53,9 @@ Cost cost_of(const Operation& operation, const Form& form);
 // Whether a case takes far longer than most.
 bool is_large(const Recipe& recipe);
 
-// The recipe's design in another form. Its id is the pattern's, then "--" and what was changed.
+// The nearest form that has a valid case.
+Form legal_form(const Recipe& recipe, Form form);
+// The recipe's design in another form, or the nearest legal one. Its id is the pattern's, then "--" and what was changed.
 Recipe in_form(const Recipe& recipe, const Form& form);
 // The same, as several cases if an axis of separate tries had to be cut short.
 std::vector<Recipe> parts_in_form(const Recipe& recipe, const Form& form);

@@ -55,7 +55,9 @@ struct Form {
   const std::string& text(std::string_view name) const {
     return std::get<std::string>(option(name));
   }
-  bool has(std::string_view input) const { return option(input) != no_input; }
+  bool has(std::string_view input) const {
+    return options.contains(input) && option(input) != no_input;
+  }
 
   bool operator==(const Form&) const = default;
 };

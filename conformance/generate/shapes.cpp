@@ -70,7 +70,12 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
     sized.require_fits(sized.sizes);
     const Names axes = axis_names(signature.inputs[0].axes);
     Index rest = element_count(sized.sizes);
-    if (!signature.placed_by.empty()) {
+    if (signature.placed_by.empty()) {
+      if (sized.sizes.size() + 1 < axes.size())
+        reject("{} takes {}", operation.name, describe_axes(signature.inputs[0].axes));
+      for (std::size_t i = 1; i < axes.size(); ++i)
+        rest /= sizes[std::string(axes.end()[-i])] = sized.sizes.end()[-i];
+    } else {
       const auto place = sized.given.find(signature.placed_by);
       const Slices slices(sized.sizes,
                           place == sized.given.end() ? -1 : std::get<Index>(place->second));
@@ -81,6 +86,12 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
   } else {
     Names axes;
     for (const AxisSpec& axis : signature.axes) axes.push_back(axis.name);
+    // A leading axis that a case may lack may be left out here too.
+    const std::string_view words = signature.inputs[0].axes;
+    if (words.starts_with(fmt::format("{}?", axes[0])) && sized.sizes.size() != axes.size()) {
+      sizes[std::string(axes[0])] = 1;
+      axes.erase(axes.begin());
+    }
     sized.require_axes(fmt::format("{}", fmt::join(axes, "x")));
     for (std::size_t i = 0; i < axes.size(); ++i) sizes[std::string(axes[i])] = sized.sizes[i];
     for (const AxisSpec& axis : signature.axes)
@@ -91,7 +102,7 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
     const auto require_fits = [&](const auto& tensor) {
       Shape shape;
       for (const std::string_view axis : axis_names(tensor.axes))
-        shape.push_back(sizes[std::string(axis)]);
+        if (sizes.contains(axis)) shape.push_back(sizes[std::string(axis)]);
       if (!tensor.optional) sized.require_fits(shape);
     };
     std::ranges::for_each(signature.inputs, require_fits);
@@ -127,7 +138,8 @@ std::optional<Recipe> at_shape(const SizedSuite& sized, const Limits& limits,
     values = {value};
   }
   const Form form = Fitter(operation, pattern).wanted();
-  if (cost_of(operation, form).elements > most_elements) return std::nullopt;
+  if (cost_of(operation, form).elements > most_elements || legal_form(recipe, form) != form)
+    return std::nullopt;
   const std::string_view id = recipe.id;
   const std::size_t name = recipe.op.size() + name_of(recipe.dtype).size() + 2;
   pattern.id = id_of(operation, recipe.dtype,

@@ -25,7 +25,7 @@ void lay_out(Case& problem) {
   const Signature& signature = *operation_named(problem.op).signature;
   for (const InputSpec& input : signature.inputs)
     if (problem.inputs.contains(input.name)) assign(input.name);
-  for (const ResultSpec& output : signature.outputs) assign(output.name);
+  for (const OutputSpec& output : outputs_of(problem)) assign(output.name);
 }
 
 Params with_defaults(const Params& given, const Operation& operation) {
@@ -71,9 +71,7 @@ Case Recipe::build(std::uint64_t seed) const {
 void Suite::plain(Needs needs, Builder build) {
   for (const ParamSpec& spec : operation_.params) {
     std::vector<ParamValue>& values = needs.options[std::string(spec.name)];
-    if (spec.type == ParamType::choice) values = one_of(spec.choices);
-    if (spec.type == ParamType::flag) values = {spec.initial, !std::get<bool>(spec.initial)};
-    if (values.empty()) values = {spec.initial};
+    if (spec.is_enumerated() || values.empty()) values = spec.values();
   }
   plain_ = std::make_shared<Pattern>(Pattern{fmt::format("{}-{}-plain", op(), name_of(dtype_)),
                                              std::move(needs), std::move(build)});
@@ -90,9 +88,7 @@ void Suite::add(std::string_view variant, const Params& params, Needs needs, Bui
   for (auto& [name, value] : all)
     if (const auto listed = needs.options.find(name); listed != needs.options.end())
       value = listed->second.front();
-    else if (const ParamType type =
-                 std::ranges::find(operation_.params, name, &ParamSpec::name)->type;
-             type != ParamType::choice && type != ParamType::flag)
+    else if (!std::ranges::find(operation_.params, name, &ParamSpec::name)->is_enumerated())
       needs.options[name] = {value};
   for (const auto& [name, values] : plain_->needs.options) {
     if (needs.options.contains(name)) continue;

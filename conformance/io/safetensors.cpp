@@ -6,10 +6,11 @@
 namespace lastbit {
 namespace {
 
-// In the order of DType.
-constexpr std::array<std::string_view, dtype_names.size()> stored_names = {
-    "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "I8",
-    "I16", "I32", "I64", "U8",   "U16",     "U32",     "U64",         "BOOL"};
+constexpr auto stored_names = [] {
+  std::array<std::string_view, dtype_traits.size()> names;
+  std::ranges::transform(dtype_traits, names.begin(), &DTypeTraits::safetensors);
+  return names;
+}();
 constexpr std::string_view metadata_key = "__metadata__";
 
 struct Entry {

@@ -28,12 +28,14 @@ std::uint64_t poison_pattern(DType format) {
   if (!is_float(format)) return 0x5A5A5A5A5A5A5A5A >> (64 - 8 * size_of(format));
   const Format& layout = format_of(format);
   const std::uint64_t payload =
-      0x5A5A5A5A5A5A5A5A & ((std::uint64_t{1} << (layout.fraction_bits - 1)) - 1);
+      0x5A5A5A5A5A5A5A5A & ((std::uint64_t{1} << layout.fraction_bits) - 1) >> 1;
   return layout.encode(std::nan("")) | payload;
 }
 
 double flush_limit(const Contract& contract, DType input, DType tensor) {
   if (contract.subnormals == Subnormals::keep || contract.exact || !is_float(tensor)) return 0;
+  // No hardware flushes these, and a scale of 2^-127 has no zero to become.
+  if (tensor == DType::e2m1 || tensor == DType::e8m0) return 0;
   const double own = format_of(tensor).min_normal();
   if (contract.subnormals == Subnormals::flush_inputs) return own;
   return std::min(own, Precision(contract, input).compute.min_normal());
@@ -58,6 +60,18 @@ Expectation::Reading Expectation::read(const Case& problem,
   Allowances allowances = operation.allow(problem, *truth, contract_);
   return {std::move(truth), std::move(allowances),
           operation.expect != nullptr ? operation.expect(problem, contract_) : ExpectedErrors()};
+}
+
+Expectation Expectation::given(const Tensors& outputs) const {
+  Expectation changed = *this;
+  const auto reread = [&](const Case& problem, Reading& reading) {
+    const auto truth = std::make_shared<Truth>(*reading.truth);
+    operation_named(problem.op).given(problem, contract_, outputs, *truth, reading.allowances);
+    reading.truth = truth;
+  };
+  reread(problem_, changed.reading_);
+  if (flushed_) reread(*flushed_problem_, *changed.flushed_);
+  return changed;
 }
 
 Result Expectation::judge(const Tensors& outputs, const Observations& seen) const {

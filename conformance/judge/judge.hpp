@@ -38,6 +38,9 @@ class Expectation {
   Result rate(const Tensors& outputs, const Observations& seen,
               std::vector<double>& severities) const;
 
+  // What is accepted given these outputs of a kernel, for an operation with Operation::given.
+  Expectation given(const Tensors& outputs) const;
+
   // A truth and what is accepted around it.
   struct Reading {
     std::shared_ptr<const Truth> truth;

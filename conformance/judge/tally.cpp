@@ -22,6 +22,9 @@ void require_fit(const OutputSpec& spec, const Tensor& got) {
   if (got.shape() != spec.shape)
     reject("tensor '{}' has shape {}, but the case gives it {}", spec.name, to_string(got.shape()),
            to_string(spec.shape));
+  if (spec.as_stored && got.dtype() != spec.dtype)
+    reject("tensor '{}' is {}, but must be {}", spec.name, name_of(got.dtype()),
+           name_of(spec.dtype));
   if (!(is_by_value(spec) && got.dtype() != DType::boolean) && !holds_output(spec, got) &&
       got.dtype() != spec.dtype && got.dtype() != spec.narrowest)
     reject("tensor '{}' is {}, but must be {} or wider", spec.name, name_of(got.dtype()),
@@ -82,10 +85,18 @@ Tally::Tally(const Case& problem, const Contract& contract, const Tensors& outpu
   }
 }
 
-void Tally::add(const Expectation& expected, const Region& region,
+void Tally::add(const Expectation& beforehand, const Region& region,
                 std::vector<double>* severities) {
   const BoundAxes bound = bound_axes(problem_);
   const std::string first = first_output(problem_.op);
+  std::optional<Expectation> given;
+  if (operation_named(problem_.op).given != nullptr) {
+    Tensors parts;
+    for (const Output& output : outputs_)
+      parts[output.spec.name] = cut(output.got, region_of(bound, first, region, output.spec.name));
+    given.emplace(beforehand.given(parts));
+  }
+  const Expectation& expected = given ? *given : beforehand;
   for (Output& output : outputs_) {
     const OutputSpec& spec = output.spec;
     const Region own = region_of(bound, first, region, spec.name);

@@ -31,7 +31,9 @@ std::string lower_case(std::string_view text);
 // Our spelling of a format, given it or a library's (float16, torch.float8_e4m3fn, double) in any
 // letter case. Any other text comes back in lower case.
 std::string canonical_format_name(std::string_view name);
-// Throws InputError unless `name` spells one of the eight formats.
+// The types that hold a model's numbers: every float format, and 8-bit integers.
+Names format_names();
+// Throws InputError unless `name` spells one of those.
 DType format_named(std::string_view name);
 
 // An empty filter keeps everything.

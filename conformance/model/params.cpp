@@ -36,18 +36,24 @@ Json json_from(const ParamValue& value) {
 }
 
 ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
+  using enum ParamType;
+  const bool optional = spec.type == optional_number || spec.type == optional_pair ||
+                        spec.type == optional_integer || spec.type == optional_choice;
+  if (optional && std::holds_alternative<Null>(value)) return value;
   const auto refuse = [&](std::string_view expected) {
-    return InputError(fmt::format("parameter '{}' must be {}, not {}", spec.name, expected,
+    return InputError(fmt::format("parameter '{}' must be {}{}, not {}", spec.name,
+                                  optional ? "null or " : "", expected,
                                   excerpt(json_from(value))));
   };
-  const bool null = std::holds_alternative<Null>(value);
   switch (spec.type) {
+    case ParamType::optional_choice:
     case ParamType::choice: {
       const auto* text = std::get_if<std::string>(&value);
       if (text == nullptr) throw refuse(fmt::format("a name such as \"{}\"", spec.choices[0]));
       return std::string(
           spec.choices[position_of(spec.name, canonical_format_name(*text), spec.choices)]);
     }
+    case ParamType::optional_integer:
     case ParamType::integer:
       if (std::holds_alternative<Index>(value)) return value;
       throw refuse("an integer");
@@ -55,19 +61,30 @@ ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
       if (std::holds_alternative<bool>(value)) return value;
       throw refuse("true or false");
     case ParamType::optional_number:
+    case ParamType::number:
       if (const auto* whole = std::get_if<Index>(&value)) return static_cast<double>(*whole);
-      if (null || std::holds_alternative<double>(value)) return value;
-      throw refuse("null or a number");
-    case ParamType::optional_pair: {
+      if (std::holds_alternative<double>(value)) return value;
+      throw refuse("a number");
+    case ParamType::optional_pair:
+    case ParamType::pair: {
       const auto* list = std::get_if<std::vector<Index>>(&value);
-      if (null || (list != nullptr && list->size() == 2)) return value;
-      throw refuse("null or two integers, as in [4,0]");
+      if (list != nullptr && list->size() == 2) return value;
+      throw refuse("two integers, as in [4,0]");
     }
   }
   return value;
 }
 
 }  // namespace
+
+std::vector<ParamValue> ParamSpec::values() const {
+  std::vector<ParamValue> all = {initial};
+  if (type == ParamType::flag) all.emplace_back(!std::get<bool>(initial));
+  for (const std::string_view name : choices)
+    if (const ParamValue value = std::string(name); value != initial) all.push_back(value);
+  all.insert(all.end(), tried.begin(), tried.end());
+  return all;
+}
 
 Params checked_params(const Params& given, std::span<const ParamSpec> specs) {
   Names names;

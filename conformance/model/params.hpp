@@ -5,18 +5,34 @@
 
 namespace lastbit {
 
-enum class ParamType : std::uint8_t { choice, integer, flag, optional_number, optional_pair };
+enum class ParamType : std::uint8_t {
+  choice,
+  integer,
+  flag,
+  optional_number,
+  optional_pair,
+  number,
+  optional_integer,
+  optional_choice,
+  pair
+};
 
 struct ParamSpec {
   std::string_view name;
   ParamType type;
   ParamValue initial;
   Names choices;
+  // Of a number or a pair: the values besides the default that a formula's cases try.
+  std::vector<ParamValue> tried;
 
   // The first choice is the default.
   static ParamSpec choice(std::string_view name, std::span<const std::string_view> choices) {
     return {name, ParamType::choice, std::string(choices[0]), {choices.begin(), choices.end()}};
   }
+  // Whether it has so few values that any design can take each of them.
+  bool is_enumerated() const { return !choices.empty() || type == ParamType::flag; }
+  // Those values, or else the ones that are tried. The default comes first.
+  std::vector<ParamValue> values() const;
 };
 
 // `given`, with each value in its parameter's own type. Throws InputError for an unknown name or a

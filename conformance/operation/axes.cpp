@@ -1,5 +1,9 @@
 #include "conformance/operation/axes.hpp"
 
+#include <numeric>
+
+#include "reference/exact/parallel.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -11,6 +15,22 @@ const Signature& signature_of(const Case& problem) {
 Index run_of(const BoundAxes& bound, const BoundAxes::Axis& axis) {
   if (axis.spec->multiple_of.empty()) return 1;
   return axis.extent / std::max<Index>(bound.axes[bound.find(axis.spec->multiple_of)].extent, 1);
+}
+
+// The least run of the axis's positions that cuts none of its blocks.
+Index whole_blocks(const BoundAxes& bound, int position) {
+  const Index length = bound.axes[position].extent;
+  Index run = 1;
+  for (const BoundAxes::Axis& axis : bound.axes)
+    if (axis.of == position && axis.block < length && run < length) run = std::lcm(run, axis.block);
+  return run;
+}
+
+// Whether the output has that axis, or several blocks of it.
+bool runs_along(const BoundAxes& bound, const std::vector<int>& output, int position) {
+  return std::ranges::any_of(output, [&](int own) {
+    return own == position || (bound.axes[own].of == position && bound.axes[own].extent > 1);
+  });
 }
 
 // A region of the first output, as a region of all the axes.
@@ -29,6 +49,13 @@ Region spread(const BoundAxes& bound, std::string_view first, const Region& regi
     box.first[shared] = region.first[i] / run;
     box.shape[shared] = (region.first[i] + region.shape[i] - 1) / run - box.first[shared] + 1;
   }
+  for (std::size_t i = 0; i < bound.axes.size(); ++i)
+    if (const BoundAxes::Axis& axis = bound.axes[i];
+        axis.of >= 0 && box.shape[axis.of] < extents[axis.of]) {
+      box.first[i] = box.first[axis.of] / axis.block;
+      box.shape[i] = divide_up(box.first[axis.of] + box.shape[axis.of], axis.block) -
+                     box.first[i] + axis.extra;
+    }
   return box;
 }
 
@@ -41,14 +68,17 @@ Region project(const Region& box, const std::vector<int>& axes) {
   return region;
 }
 
+// A parameter that is null means the first input's format, or bf16 in place of a quantised one.
 DType type_of(const ResultSpec& spec, const Case& problem) {
   DType type = DType::f64;
   if (const Tensor* input = problem.optional_input(spec.type))
     type = input->dtype();
-  else if (problem.params.contains(spec.type))
-    type = format_named(problem.param<std::string>(spec.type));
-  else
+  else if (!problem.params.contains(spec.type))
     type = enum_named<DType>("type", spec.type, dtype_names);
+  else if (const auto* name = problem.optional_param<std::string>(spec.type))
+    type = format_named(*name);
+  else
+    type = size_of(first_format(problem)) > 1 ? first_format(problem) : DType::bf16;
   return spec.at_least && !format_of(type).holds(format_of(*spec.at_least)) ? *spec.at_least : type;
 }
 
@@ -58,8 +88,12 @@ BoundAxes bound_axes(const Case& problem) {
   const Signature& signature = signature_of(problem);
   NamedInputs given;
   for (const auto& [name, tensor] : problem.inputs) given[name] = &tensor;
+  BlockSizes blocks;
+  for (const auto& [name, value] : problem.params)
+    if (const auto* pair = std::get_if<std::vector<Index>>(&value); pair && pair->size() == 2)
+      blocks[name] = {pair->front(), pair->back()};
   return signature.bind(
-      given, signature.placed_by.empty() ? -1 : problem.param<Index>(signature.placed_by));
+      given, signature.placed_by.empty() ? -1 : problem.param<Index>(signature.placed_by), blocks);
 }
 
 Region region_of(const BoundAxes& bound, std::string_view first, const Region& region,
@@ -85,8 +119,12 @@ std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view outp
       const bool cuts =
           bound.axes[axes[i]].spec->role == AxisRole::positional ? positional : runs[i] > 0;
       if (!cuts || found == own.end()) continue;
-      region.first[i] = index[found - own.begin()];
-      region.shape[i] = 1;
+      // An output with one element for each block needs all of the block.
+      const Index run = std::ranges::all_of(operation.outputs(problem), [&](const OutputSpec& spec) {
+        return std::ranges::count(bound.tensors.at(spec.name), axes[i]) > 0;
+      }) ? 1 : whole_blocks(bound, axes[i]);
+      region.first[i] = index[found - own.begin()] / run * run;
+      region.shape[i] = std::min(run, whole[i] - region.first[i]);
     }
     if (region.shape == whole) break;
     Case part = {problem.id, problem.op, problem.params, operation.inputs_for(problem, region)};
@@ -99,9 +137,12 @@ std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view outp
 std::vector<OutputSpec> derived::outputs(const Case& problem) {
   const BoundAxes bound = bound_axes(problem);
   std::vector<OutputSpec> specs;
-  for (const ResultSpec& spec : signature_of(problem).outputs)
+  for (const ResultSpec& spec : signature_of(problem).outputs) {
+    if (!bound.tensors.contains(spec.name)) continue;
     specs.push_back({std::string(spec.name), type_of(spec, problem), bound.shape_of(spec.name),
-                     spec.optional, spec.at_least, spec.by_value});
+                     spec.optional, spec.at_least, spec.by_value, spec.as_stored});
+    require_packable(spec.name, specs.back().dtype, specs.back().shape);
+  }
   return specs;
 }
 
@@ -127,9 +168,10 @@ Cutting derived::cutting(const Case& problem) {
     const bool cuts =
         (axis.spec->role == AxisRole::batch || axis.spec->role == AxisRole::independent) &&
         std::ranges::all_of(operation.signature->outputs, [&](const ResultSpec& output) {
-          return std::ranges::count(bound.tensors.at(output.name), position) > 0;
+          return !bound.tensors.contains(output.name) ||
+                 runs_along(bound, bound.tensors.at(output.name), position);
         });
-    cutting.runs.push_back(cuts ? run_of(bound, axis) : 0);
+    cutting.runs.push_back(cuts ? run_of(bound, axis) * whole_blocks(bound, position) : 0);
   }
   return cutting;
 }

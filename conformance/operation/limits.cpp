@@ -280,8 +280,8 @@ Sizes sizes_of(const Case& problem) {
   const Signature& signature = *operation_named(problem.op).signature;
   Sizes sizes;
   for (const AxisSpec& axis : signature.axes) sizes[std::string(axis.name)] = 1;
-  for (const auto& [spec, extent] : bound_axes(problem).axes)
-    sizes[std::string(spec->name)] *= extent;
+  for (const BoundAxes::Axis& axis : bound_axes(problem).axes)
+    if (axis.spec->role != AxisRole::derived) sizes[std::string(axis.spec->name)] *= axis.extent;
   add_ratios(signature, sizes);
   return sizes;
 }

@@ -12,7 +12,10 @@
 
 namespace lastbit {
 
+class Formula;
+class Random;
 class Suite;
+struct Form;
 
 struct OutputSpec {
   std::string name;
@@ -21,7 +24,8 @@ struct OutputSpec {
   bool optional = false;
   // The narrowest format in which a result is judged as it stands; otherwise `dtype`.
   std::optional<DType> narrowest;
-  bool by_value = false;  // any float or integer type will do
+  bool by_value = false;   // any float or integer type will do
+  bool as_stored = false;  // no wider type will
 };
 
 // A case with other values in some of its rows, and the outputs that may not notice.
@@ -95,6 +99,20 @@ struct Operation {
   // Makes a part that was cut at one position of each positional axis give what it gave in the
   // whole, under any contract, or returns false. May be null.
   bool (*keep_position)(const Case& whole, const Region&, Case& part) = nullptr;
+  // The operation as a graph of primitives, which refers to the case. May be null.
+  Formula (*formula)(const Case&) = nullptr;
+  // Replaces the truth and the allowance of an output that is judged given the kernel's other
+  // outputs, as codes are given their scale. May be null.
+  void (*given)(const Case&, const Contract&, const Tensors& outputs, Truth&,
+                Allowances&) = nullptr;
+  // Changes a form into the nearest that has a valid case, such as one with an even length. May be
+  // null.
+  void (*legalise)(DType, Form&) = nullptr;
+  // The optional inputs that a value of an option brings, where they have no options of their own.
+  // May be null.
+  Names (*inputs_brought)(std::string_view option, const ParamValue&) = nullptr;
+  // Gives a formula's generated inputs what its signature cannot say. May be null.
+  void (*finish_inputs)(Random&, const Form&, Tensors&) = nullptr;
 };
 
 // Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.

@@ -1,6 +1,7 @@
 #include "conformance/operation/region.hpp"
 
 #include <cstring>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -40,8 +41,8 @@ std::optional<Split> split_of(const Shape& shape, const Shape& runs) {
   for (Index axis = 0; axis < std::ssize(shape); ++axis) {
     if (runs[axis] == 0 || shape[axis] == 1) continue;
     if (axis + 2 < std::ssize(shape)) return Split{axis, shape[axis] > runs[axis] ? runs[axis] : 1};
-    if (shape[axis] > region_alignment && (!best || shape[axis] > shape[best->axis]))
-      best = {axis, region_alignment};
+    const Index run = std::lcm(runs[axis], region_alignment);
+    if (shape[axis] > run && (!best || shape[axis] > shape[best->axis])) best = {axis, run};
   }
   return best;
 }

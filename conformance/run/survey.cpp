@@ -77,6 +77,8 @@ Survey::Survey(const Recipe& recipe, Limits declared)
 
 const Survey::Answer& Survey::answer(const Form& form, const Ask& ask) {
   const Recipe recipe = in_form(plain_, {form.sizes, form.options, 0, form.shape});
+  // The kernel would be asked about other lengths.
+  if (static const Answer illegal = {false}; recipe.form.sizes != form.sizes) return illegal;
   const std::string key = recipe.id + (form.shape ? to_string(*form.shape) : "");
   if (const auto known = answers_.find(key); known != answers_.end()) return known->second;
   const bool allowed =

@@ -1,6 +1,7 @@
 #include "conformance/shrink/dimensions.hpp"
 
 #include "conformance/operation/axes.hpp"
+#include "reference/exact/parallel.hpp"
 
 namespace lastbit {
 namespace {
@@ -10,11 +11,15 @@ void gather(const Case& problem, const BoundAxes& bound, int position, Index fac
             Dimension& dimension) {
   for (const auto& [name, tensor] : problem.inputs)
     for (int axis = 0; axis < tensor.rank(); ++axis)
-      if (bound.tensors.at(name)[axis] == position) dimension.axes.push_back({name, axis, factor});
+      if (const int own = bound.tensors.at(name)[axis];
+          own == position || (own >= 0 && bound.axes[own].of == position))
+        dimension.axes.push_back(
+            {name, axis, factor, bound.axes[own].block, bound.axes[own].extra});
 }
 
 Dimension along(const Case& problem, const BoundAxes& bound, int position) {
-  const auto& [spec, extent] = bound.axes[position];
+  const AxisSpec* spec = bound.axes[position].spec;
+  const Index extent = bound.axes[position].extent;
   Dimension dimension = {.extent = extent, .reduced = spec->role == AxisRole::reduced};
   // While several key heads are left, each goes with its query heads.
   if (const int shared = bound.find(spec->multiple_of);
@@ -30,7 +35,7 @@ Dimension along(const Case& problem, const BoundAxes& bound, int position) {
       found != output.end() && spec->role != AxisRole::sorted)
     dimension.output_axis = static_cast<int>(found - output.begin());
   for (const InputSpec& input : operation_named(problem.op).signature->inputs)
-    if (input.counts == spec->name) dimension.counts.push_back(input.name);
+    if (input.counts == spec->name || input.indexes == spec->name) dimension.counts.push_back(input.name);
   return dimension;
 }
 
@@ -58,15 +63,24 @@ std::vector<Dimension> dimensions_of(const Case& problem) {
   const std::vector<AxisSpec>& specs = operation_named(problem.op).signature->axes;
   std::vector<Dimension> dimensions;
   for (int position = 0; position < std::ssize(bound.axes); ++position)
-    if (std::ranges::count(specs, bound.axes[position].spec->name, &AxisSpec::multiple_of) == 0)
+    if (const AxisSpec* spec = bound.axes[position].spec;
+        spec->role != AxisRole::derived &&
+        std::ranges::count(specs, spec->name, &AxisSpec::multiple_of) == 0)
       dimensions.push_back(along(problem, bound, position));
   return dimensions;
 }
 
 Case without(const Case& problem, const Dimension& dimension, Index first, Index end) {
   Case smaller = problem;
-  for (const auto& [name, axis, factor] : dimension.axes)
-    smaller.inputs[name] = cut(problem.input(name), axis, first * factor, end * factor);
+  for (const auto& [name, axis, factor, block, extra] : dimension.axes) {
+    if (block > 1 && block >= dimension.extent) continue;
+    // As many blocks go as must. Where the cut is of whole blocks, they are the same ones.
+    const Index gone =
+        divide_up(dimension.extent, block) - divide_up(dimension.extent - (end - first), block);
+    const Index start = std::min(divide_up(first, block), divide_up(dimension.extent, block) - gone);
+    smaller.inputs[name] =
+        cut(problem.input(name), axis, extra + start * factor, extra + (start + gone) * factor);
+  }
   for (auto& [name, tensor] : smaller.inputs)
     for (Index i = 0; std::ranges::count(dimension.counts, name) > 0 && i < tensor.size(); ++i) {
       const auto count = static_cast<Index>(tensor.at(i));

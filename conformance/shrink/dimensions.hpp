@@ -11,6 +11,8 @@ struct Dimension {
     std::string tensor;
     int axis;
     Index factor = 1;  // its elements for each of the dimension's: query heads for a key head
+    Index block = 1;   // the dimension's positions for each of its own, if it counts blocks
+    Index extra = 0;   // leading positions that it has besides, as offsets have a 0
   };
 
   Index extent = 0;

@@ -11,14 +11,7 @@ namespace lastbit {
 namespace {
 
 lastbit_dtype dlpack_type(DType dtype) {
-  // In the order of DType.
-  constexpr std::array<std::uint8_t, dtype_names.size()> codes = {
-      LASTBIT_CODE_FLOAT, LASTBIT_CODE_FLOAT, LASTBIT_CODE_FLOAT,    LASTBIT_CODE_BFLOAT,
-      LASTBIT_CODE_E4M3,  LASTBIT_CODE_E5M2,  LASTBIT_CODE_E4M3FNUZ, LASTBIT_CODE_E5M2FNUZ,
-      LASTBIT_CODE_INT,   LASTBIT_CODE_INT,   LASTBIT_CODE_INT,      LASTBIT_CODE_INT,
-      LASTBIT_CODE_UINT,  LASTBIT_CODE_UINT,  LASTBIT_CODE_UINT,     LASTBIT_CODE_UINT,
-      LASTBIT_CODE_BOOL};
-  return {codes[static_cast<std::size_t>(dtype)], static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  return {traits_of(dtype).dlpack_code, static_cast<std::uint8_t>(traits_of(dtype).bits), 1};
 }
 
 }  // namespace

@@ -49,11 +49,14 @@ double Format::min_subnormal() const { return power_of_two(min_exponent - fracti
 
 bool Format::holds(const Format& other) const {
   return fraction_bits >= other.fraction_bits && max >= other.max &&
-         min_subnormal() <= other.min_subnormal() && (has_infinity() || !other.has_infinity());
+         min_subnormal() <= other.min_subnormal() && (has_infinity() || !other.has_infinity()) &&
+         (has_nan() || !other.has_nan());
 }
 
 double Format::decode(std::uint64_t pattern) const {
   if (dtype == DType::f64) return std::bit_cast<double>(pattern);
+  if (specials == Specials::exponent_only)
+    return pattern == 0xFF ? not_a_number : power_of_two(static_cast<int>(pattern) + min_exponent);
   const std::uint64_t magnitude = pattern & (sign_bit(*this) - 1);
   const double sign = (pattern & sign_bit(*this)) != 0 ? -1 : 1;
   if (specials == Specials::single_nan && pattern == sign_bit(*this)) return not_a_number;
@@ -69,8 +72,11 @@ double Format::decode(std::uint64_t pattern) const {
 std::uint64_t Format::encode(double value) const {
   if (dtype == DType::f64) return std::bit_cast<std::uint64_t>(value);
   const double rounded = round(value);
+  if (specials == Specials::exponent_only)
+    return std::isnan(rounded) ? 0xFF : exponent_in(*this, rounded) - min_exponent;
   const std::uint64_t sign = std::signbit(rounded) ? sign_bit(*this) : 0;
   if (std::isfinite(rounded)) return sign | magnitude_pattern(*this, rounded);
+  if (specials == Specials::none) return 0;
   if (specials == Specials::single_nan) return sign_bit(*this);
   if (specials == Specials::nan_only) return sign | (sign_bit(*this) - 1);
   const std::uint64_t quiet = std::isnan(rounded) ? std::uint64_t{1} << (fraction_bits - 1) : 0;
@@ -79,13 +85,15 @@ std::uint64_t Format::encode(double value) const {
 
 double Format::round(double value) const {
   if (dtype == DType::f64 || std::isnan(value)) return value;
+  if (specials == Specials::exponent_only)
+    value = value < 0 ? not_a_number : std::max(min_normal(), value);
   double magnitude = std::abs(value);
   if (magnitude <= 2 * max) {
     // The sum's last place is the format's, so the addition does the rounding.
     const double shifter = 0x1p52 * ulp(magnitude);
     magnitude = (magnitude + shifter) - shifter;
   }
-  if (magnitude > max) magnitude = has_infinity() ? infinity : not_a_number;
+  if (magnitude > max) magnitude = has_infinity() ? infinity : has_nan() ? not_a_number : max;
   if (magnitude == 0 && specials == Specials::single_nan) return 0;
   return std::copysign(magnitude, value);
 }
@@ -125,7 +133,7 @@ double Format::step(double value, std::int64_t steps) const {
   std::int64_t place = 0;
   if (__builtin_add_overflow(place_of(*this, value), steps, &place))
     place = steps < 0 ? -last : last;
-  place = std::clamp(place, -last, last);
+  place = std::clamp(place, specials == Specials::exponent_only ? 0 : -last, last);
   const double magnitude = decode(static_cast<std::uint64_t>(std::abs(place)));
   return place < 0 ? -magnitude : magnitude;
 }

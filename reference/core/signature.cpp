@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "reference/core/slices.hpp"
 
 namespace lastbit {
@@ -11,7 +13,29 @@ struct Word {
   std::string_view name;
   bool starred;
   bool may_be_one;
+  bool optional;
+
+  // Of a derived axis, which has one of the signs "+" and "/".
+  std::string_view before(char sign) const { return name.substr(0, name.find(sign)); }
+  std::string_view after(char sign) const {
+    return name.substr(std::min(before(sign).size() + 1, name.size()));
+  }
 };
+
+constexpr AxisSpec derived_axis = {"", AxisRole::derived};
+// A block that covers any axis.
+constexpr Index whole_axis = Index{1} << 41;
+
+Index count_blocks(Index length, Index block) {
+  return block == whole_axis ? 1 : (length + block - 1) / block;
+}
+
+// The power of two that cuts `length` into `count` blocks, or 0. One block covers the axis.
+Index block_for(Index length, Index count) {
+  if (count <= 1) return count == 1 ? whole_axis : length == 0 ? 1 : 0;
+  const auto block = static_cast<Index>(std::bit_ceil<std::uint64_t>(count_blocks(length, count)));
+  return count_blocks(length, block) == count ? block : 0;
+}
 
 std::vector<Word> words_of(std::string_view axes) {
   std::vector<Word> words;
@@ -19,8 +43,8 @@ std::vector<Word> words_of(std::string_view axes) {
     const std::string_view word = axes.substr(0, axes.find(' '));
     axes.remove_prefix(std::min(word.size() + 1, axes.size()));
     const bool starred = word.starts_with('*');
-    words.push_back(
-        {word.substr(0, word.find('|')).substr(starred ? 1 : 0), starred, word.ends_with("|1")});
+    words.push_back({word.substr(0, word.find_first_of("|?")).substr(starred ? 1 : 0), starred,
+                     word.ends_with("|1"), word.ends_with('?')});
   }
   return words;
 }
@@ -41,14 +65,17 @@ void require_type(std::string_view name, const Tensor& tensor, const std::vector
 
 class Binder {
  public:
-  Binder(const Signature& signature, const NamedInputs& given, Index place)
-      : signature_(signature), given_(given) {
+  Binder(const Signature& signature, const NamedInputs& given, Index place, const BlockSizes& blocks)
+      : signature_(signature), given_(given), blocks_(blocks) {
     for (const InputSpec& spec : signature.inputs) {
       const Tensor* tensor = find(spec.name);
       if (tensor == nullptr && !spec.optional) reject("tensor '{}' is missing", spec.name);
-      if (tensor != nullptr)
-        require_type(spec.name, *tensor,
-                     spec.type_of.empty() ? spec.types : std::vector{find(spec.type_of)->dtype()});
+      if (tensor == nullptr) continue;
+      require_type(spec.name, *tensor,
+                   spec.type_of.empty() ? spec.types : std::vector{find(spec.type_of)->dtype()});
+      require_packable(spec.name, tensor->dtype(), tensor->shape());
+      if (!spec.needs.empty() && find(spec.needs) == nullptr)
+        reject("tensor '{}' is missing; '{}' needs it", spec.needs, spec.name);
     }
     list_axes(place);
   }
@@ -60,8 +87,9 @@ class Binder {
             spec.broadcasts ? bind_broadcast(spec, *tensor) : bind_exactly(spec, *tensor);
         check_values(spec, *tensor);
       }
-    for (std::size_t axis = 0; axis < bound_.axes.size(); ++axis) check_length(axis);
+    for (std::size_t axis = 0; axis < sources_.size(); ++axis) check_length(axis);
     for (const ResultSpec& spec : signature_.outputs) {
+      if (!spec.needs.empty() && find(spec.needs) == nullptr) continue;
       bound_.tensors[spec.name] = axes_of(words_of(spec.axes));
       element_count(bound_.shape_of(spec.name));
     }
@@ -85,19 +113,52 @@ class Binder {
     const Index starred = std::max<Index>(first.rank() - (std::ssize(words) - 1), 0);
     for (const AxisSpec& spec : signature_.axes) {
       const auto word = std::ranges::find(words, spec.name, &Word::name);
-      bound_.axes.insert(bound_.axes.end(), word != words.end() && word->starred ? starred : 1,
-                         {&spec, unknown});
+      const Index count = word == words.end() ? 1
+                          : word->starred     ? starred
+                          : word->optional    ? std::min<Index>(starred, 1)
+                                              : 1;
+      bound_.axes.insert(bound_.axes.end(), count, {&spec, unknown});
     }
     if (const auto end = bound_.axes.end(); placed)
       std::rotate(end - 1 - starred + position, end - 1, end);
     sources_.resize(bound_.axes.size());
   }
 
-  std::vector<int> axes_of(const std::vector<Word>& words) const {
+  // `side` is 0 for a tensor's first axis of blocks, and 1 for its second. The length stays unknown
+  // where only the tensor itself can tell it.
+  BoundAxes::Axis derive(const Word& word, int side) const {
+    if (word.name == "1") return {&derived_axis, 1};
+    const bool adds = word.after('+') == "1";
+    const std::string_view divisor = word.after('/');
+    if (!adds && divisor.empty()) return {&derived_axis, unknown};
+    const int of = bound_.find(word.before(adds ? '+' : '/'));
+    const Index length = bound_.axes[of].extent;
+    if (adds) return {&derived_axis, length + 1, of, 1, 1};
+    if (divisor == "2") {
+      if (length % 2 != 0)
+        reject("tensor '{}' has shape {}, but {} must be even", sources_[of],
+               to_string(find(sources_[of])->shape()), word.before('/'));
+      return {&derived_axis, length / 2, of, 2};
+    }
+    const auto given = blocks_.find(divisor);
+    if (given == blocks_.end()) return {&derived_axis, unknown, of};
+    const Index size = given->second.at(side);
+    if (size < 1 && size != -1)
+      reject("parameter '{}' must have sizes that are positive, or -1 for a whole axis", divisor);
+    const Index block = size == -1 ? whole_axis : std::min(size, whole_axis - 1);
+    return {&derived_axis, count_blocks(length, block), of, block};
+  }
+
+  std::vector<int> axes_of(const std::vector<Word>& words) {
     std::vector<int> axes;
-    for (const Word& word : words)
+    int side = 0;
+    for (const Word& word : words) {
       for (int axis = 0; axis < std::ssize(bound_.axes); ++axis)
         if (bound_.axes[axis].spec->name == word.name) axes.push_back(axis);
+      if (std::ranges::count(signature_.axes, word.name, &AxisSpec::name) > 0) continue;
+      axes.push_back(static_cast<int>(bound_.axes.size()));
+      bound_.axes.push_back(derive(word, side++));
+    }
     if (!signature_.placed_by.empty()) std::ranges::sort(axes);
     return axes;
   }
@@ -108,7 +169,7 @@ class Binder {
     return shape;
   }
 
-  std::vector<int> bind_broadcast(const InputSpec& spec, const Tensor& tensor) const {
+  std::vector<int> bind_broadcast(const InputSpec& spec, const Tensor& tensor) {
     std::vector<int> axes = axes_of(words_of(spec.axes));
     const Shape whole = shape_of(axes);
     bool fits = tensor.rank() <= std::ssize(axes);
@@ -125,9 +186,9 @@ class Binder {
   }
 
   // For a tensor whose every length the earlier ones have fixed.
-  std::vector<int> bind_known(const InputSpec& spec, const Tensor& tensor) const {
+  std::vector<int> bind_known(const InputSpec& spec, const Tensor& tensor,
+                              std::vector<int> axes) const {
     const std::vector<Word> words = words_of(spec.axes);
-    std::vector<int> axes = axes_of(words);
     const Shape whole = shape_of(axes);
     if (tensor.shape() == whole) return axes;
     if (std::ranges::any_of(words, &Word::starred))
@@ -140,20 +201,39 @@ class Binder {
         axes[i] = BoundAxes::broadcast;
       }
     if (tensor.shape() != single)
-      reject("tensor '{}' must have shape {}{}, not {}", spec.name, to_string(whole),
-             single == whole ? "" : " or " + to_string(single), to_string(tensor.shape()));
+      reject("tensor '{}' must have shape {}{}, not {}{}", spec.name, to_string(whole),
+             single == whole ? "" : " or " + to_string(single), to_string(tensor.shape()),
+             blocks_.contains(words.back().after('/'))
+                 ? fmt::format(", to fit the parameter '{}'", words.back().after('/'))
+                 : "");
     return axes;
+  }
+
+  void infer_block(const InputSpec& spec, const Tensor& tensor, BoundAxes::Axis& axis) const {
+    const BoundAxes::Axis& whole = bound_.axes[axis.of];
+    axis.block = block_for(whole.extent, axis.extent);
+    if (axis.block == 0)
+      reject(
+          "tensor '{}' has shape {}, but no power of two cuts {} = {} into {} blocks; for blocks "
+          "of another size, set the parameter '{}'",
+          spec.name, to_string(tensor.shape()), whole.spec->name, whole.extent, axis.extent,
+          words_of(spec.axes).back().after('/'));
   }
 
   std::vector<int> bind_exactly(const InputSpec& spec, const Tensor& tensor) {
     std::vector<int> axes = axes_of(words_of(spec.axes));
     if (&spec != &signature_.inputs.front() && std::ranges::count(shape_of(axes), unknown) == 0)
-      return bind_known(spec, tensor);
+      return bind_known(spec, tensor, axes);
     if (tensor.rank() != std::ssize(axes))
       reject("tensor '{}' must have rank {}, as {}, but has shape {}", spec.name, axes.size(),
              describe_axes(spec.axes), to_string(tensor.shape()));
     for (int i = 0; i < tensor.rank(); ++i) {
       BoundAxes::Axis& axis = bound_.axes[axes[i]];
+      if (axis.spec == &derived_axis) {
+        axis.extent = tensor.extent(i);
+        if (axis.of >= 0) infer_block(spec, tensor, axis);
+        continue;
+      }
       std::string_view& source = sources_[axes[i]];
       if (axis.extent == unknown) {
         axis.extent = tensor.extent(i);
@@ -168,7 +248,8 @@ class Binder {
   }
 
   void check_length(std::size_t position) const {
-    const auto& [spec, extent] = bound_.axes[position];
+    const AxisSpec* spec = bound_.axes[position].spec;
+    const Index extent = bound_.axes[position].extent;
     const std::string_view source = sources_[position];
     if (extent < spec->least)
       reject("tensor '{}' has shape {}, but {} must be at least {}", source,
@@ -188,15 +269,20 @@ class Binder {
     if (spec.counts.empty()) return;
     const Index limit = bound_.axes[bound_.find(spec.counts)].extent;
     for (Index i = 0; i < tensor.size(); ++i) {
-      const auto count = tensor.dtype() == DType::i64 ? static_cast<Index>(tensor.bits(i))
-                                                      : static_cast<Index>(tensor.at(i));
+      const Index count = tensor.index_at(i);
       if (count < 0 || count > limit)
         reject("{}[{}] is {}, outside [0, {}]", spec.name, i, count, limit);
+      if (spec.offsets && i == 0 && count != 0)
+        reject("{}[0] is {}, but offsets start at 0", spec.name, count);
+      if (spec.offsets && i > 0 && count < tensor.index_at(i - 1))
+        reject("{}[{}] is {}, after {}, but offsets may not fall", spec.name, i, count,
+               tensor.index_at(i - 1));
     }
   }
 
   const Signature& signature_;
   const NamedInputs& given_;
+  const BlockSizes& blocks_;
   BoundAxes bound_;
   std::vector<std::string_view> sources_;  // the input that fixed each axis
 };
@@ -215,8 +301,13 @@ Shape BoundAxes::shape_of(std::string_view output) const {
   return shape;
 }
 
-BoundAxes Signature::bind(const NamedInputs& given, Index place) const {
-  return Binder(*this, given, place).finish();
+std::array<Index, 2> BoundAxes::blocks_of(std::string_view tensor) const {
+  const std::vector<int>& own = tensors.at(tensor);
+  return {axes[own.end()[-2]].block, axes[own.back()].block};
+}
+
+BoundAxes Signature::bind(const NamedInputs& given, Index place, const BlockSizes& blocks) const {
+  return Binder(*this, given, place, blocks).finish();
 }
 
 const InputSpec* Signature::input(std::string_view name) const {
@@ -228,7 +319,7 @@ std::string describe_axes(std::string_view axes) {
   std::vector<std::string> names;
   for (const Word& word : words_of(axes))
     names.push_back(word.starred ? "..."
-                                 : fmt::format("{}{}", word.name, word.may_be_one ? "|1" : ""));
+                                 : fmt::format("{}{}", word.name, word.may_be_one ? "|1" : word.optional ? "?" : ""));
   return fmt::format("[{}]", fmt::join(names, ","));
 }
 

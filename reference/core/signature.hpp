@@ -17,10 +17,12 @@ enum class AxisRole : std::uint8_t {
   listed,       // independent, but its positions share the costly work, so pieces keep it whole
   positional,   // each position gives outputs of its own, which depend on where it stands
   reduced,      // summed over; an output may have it too
-  sorted        // every output along it depends on all of it
+  sorted,       // every output along it depends on all of it
+  indexed,      // another input's values say which position to use
+  derived       // no signature lists it: its length follows from others, or is free
 };
-inline constexpr std::array<std::string_view, 6> axis_role_names = {
-    "batch", "independent", "listed", "positional", "reduced", "sorted"};
+inline constexpr std::array<std::string_view, 8> axis_role_names = {
+    "batch", "independent", "listed", "positional", "reduced", "sorted", "indexed", "derived"};
 
 struct AxisSpec {
   std::string_view name;
@@ -31,8 +33,15 @@ struct AxisSpec {
   std::string_view noun = "positions";
 };
 
-// A tensor's `axes` are names with spaces between them. "M|1" may also have the length 1, and
-// "*slices" stands for any number of axes, whose lengths multiply to that of `slices`.
+// A tensor's `axes` are words with spaces between them. Besides the name of an axis, a word may be:
+//
+//   M|1       M, or the length 1
+//   *rows     any number of axes, whose lengths multiply to that of `rows`
+//   B?        B, if the first input has it
+//   1, G+1    just that length
+//   n/2       half of n, which must be even
+//   K/block   one position for each block of K; the parameter `block` may give the blocks' sizes
+//   P         any length, if the signature has no such axis
 struct InputSpec {
   std::string_view name;
   std::string_view axes;
@@ -42,6 +51,9 @@ struct InputSpec {
   bool broadcasts = false;  // it may lack leading axes, and have the length 1 along any
   std::string_view counts;  // an axis, from 0 to whose length its values count
   std::optional<std::array<double, 2>> range;  // of its values
+  bool offsets = false;      // its counts start at 0 and never fall
+  std::string_view indexes;  // an axis, whose positions its values name
+  std::string_view needs;    // another optional input, which must come with it
 };
 
 struct ResultSpec {
@@ -51,10 +63,14 @@ struct ResultSpec {
   std::optional<DType> at_least;  // replaces a narrower format
   bool optional = false;
   bool by_value = false;  // a kernel may give it in any float or integer type
+  bool as_stored = false;  // a kernel must give it in just this type
+  std::string_view needs;  // an optional input, without which there is no such output
 };
 
 // Null for one that is left out.
 using NamedInputs = std::map<std::string_view, const Tensor*>;
+// The rows and columns of a block, by the parameter that gives them. -1 is a whole axis.
+using BlockSizes = std::map<std::string_view, std::array<Index, 2>>;
 
 // A signature's axes as one set of inputs has them.
 struct BoundAxes {
@@ -63,8 +79,13 @@ struct BoundAxes {
   struct Axis {
     const AxisSpec* spec;
     Index extent;
+    // A derived axis may have one position for each `block` of the axis `of`, and `extra` more.
+    int of = -1;
+    Index block = 1;
+    Index extra = 0;
   };
-  // In the signature's order. A starred name stands once for each of its axes.
+  // In the signature's order, and then the derived ones. A starred name stands once for each of its
+  // axes.
   std::vector<Axis> axes;
   // For each output and each given input, which of `axes` each of its own is.
   std::map<std::string_view, std::vector<int>> tensors;
@@ -72,6 +93,8 @@ struct BoundAxes {
   // The first of that name.
   int find(std::string_view name) const;
   Shape shape_of(std::string_view output) const;
+  // The sizes of the blocks that a tensor's last two axes count.
+  std::array<Index, 2> blocks_of(std::string_view tensor) const;
 };
 
 struct Signature {
@@ -83,14 +106,14 @@ struct Signature {
 
   // `place` is that parameter's value. Throws InputError, naming the tensor and the cause, unless
   // the inputs fit together.
-  BoundAxes bind(const NamedInputs& given, Index place = -1) const;
+  BoundAxes bind(const NamedInputs& given, Index place = -1, const BlockSizes& blocks = {}) const;
   // Null for an unknown name.
   const InputSpec* input(std::string_view name) const;
 };
 
 // "[B,M|1]" for "B M|1", and "[...,n]" for "*slices n".
 std::string describe_axes(std::string_view axes);
-// The names alone: "B" and "M" for "B M|1".
+// The names alone: "B" and "M" for "B M|1". A derived axis keeps its whole word.
 std::vector<std::string_view> axis_names(std::string_view axes);
 
 // The sets of types that inputs commonly take.
@@ -99,6 +122,8 @@ inline std::vector<DType> wide() { return {DType::f64, DType::f32, DType::f16, D
 inline std::vector<DType> fp8() {
   return {DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz};
 }
+// The inputs of a model's layers.
+inline std::vector<DType> activations() { return {DType::f32, DType::f16, DType::bf16}; }
 std::vector<DType> floats();
 inline std::vector<DType> counts() { return {DType::i32, DType::i64}; }
 }  // namespace types

@@ -27,15 +27,14 @@ void store(std::byte* bytes, Index flat, std::uint64_t pattern) {
   std::memcpy(bytes + flat * sizeof(T), &value, sizeof(T));
 }
 
-// Every value of an 8- or 16-bit format, by pattern. Float holds them all.
+// Every value of a format of up to 16 bits, by pattern. Float holds them all.
 const float* decode_table(DType dtype) {
   static const auto tables = [] {
-    std::array<std::vector<float>, formats.size()> all;
-    for (const Format& format : formats)
-      for (std::uint64_t pattern = 0; format.bits() <= 16 && pattern >> format.bits() == 0;
-           ++pattern)
-        all.at(static_cast<std::size_t>(format.dtype))
-            .push_back(static_cast<float>(format.decode(pattern)));
+    std::array<std::vector<float>, dtype_traits.size()> all;
+    for (std::size_t i = 0; i < all.size(); ++i)
+      if (const auto type = static_cast<DType>(i); is_float(type) && size_of(type) <= 2)
+        for (std::uint64_t pattern = 0; pattern >> 8 * size_of(type) == 0; ++pattern)
+          all[i].push_back(static_cast<float>(format_of(type).decode(pattern)));
     return all;
   }();
   return tables[static_cast<std::size_t>(dtype)].data();
@@ -80,6 +79,12 @@ Index ravel(const Shape& coordinates, const Shape& shape) {
 }
 
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+
+void require_packable(std::string_view name, DType dtype, const Shape& shape) {
+  if (is_packed(dtype) && (shape.empty() || shape.back() % 2 != 0))
+    reject("tensor '{}' has shape {}, but {} packs two to a byte, so its last axis must be even",
+           name, to_string(shape), name_of(dtype));
+}
 
 Tensor::Tensor(DType dtype, Shape shape)
     : dtype_(dtype),
@@ -130,6 +135,10 @@ double Tensor::at(Index flat) const {
   return static_cast<double>(static_cast<std::int64_t>(bits(flat) << unused) >> unused);
 }
 
+Index Tensor::index_at(Index flat) const {
+  return dtype_ == DType::i64 ? static_cast<Index>(bits(flat)) : static_cast<Index>(at(flat));
+}
+
 void Tensor::set(Index flat, double value) {
   if (dtype_ == DType::f32)
     set_bits(flat, std::bit_cast<std::uint32_t>(static_cast<float>(value)));
@@ -145,13 +154,15 @@ void Tensor::read(Index first, std::span<double> out) const {
   const auto widen = [](auto value) { return static_cast<double>(value); };
   if (dtype_ == DType::f64) return decode_all<double>(bytes_.data(), first, out, widen);
   if (dtype_ == DType::f32) return decode_all<float>(bytes_.data(), first, out, widen);
+  if (dtype_ == DType::i8) return decode_all<std::int8_t>(bytes_.data(), first, out, widen);
+  if (dtype_ == DType::u8) return decode_all<std::uint8_t>(bytes_.data(), first, out, widen);
   if (dtype_ == DType::bf16)
     return decode_all<std::uint16_t>(bytes_.data(), first, out, [](std::uint32_t pattern) {
       return std::bit_cast<float>(pattern << 16);
     });
   if (is_float(dtype_)) {
     const auto look_up = [table = decode_table(dtype_)](auto pattern) { return table[pattern]; };
-    if (is_fp8(dtype_)) return decode_all<std::uint8_t>(bytes_.data(), first, out, look_up);
+    if (size_of(dtype_) == 1) return decode_all<std::uint8_t>(bytes_.data(), first, out, look_up);
     return decode_all<std::uint16_t>(bytes_.data(), first, out, look_up);
   }
   for (double& value : out) value = at(first++);

@@ -23,6 +23,8 @@ Shape unravel(Index flat, const Shape& shape);
 Index ravel(const Shape& coordinates, const Shape& shape);
 // "[2,3]"
 std::string to_string(const Shape& shape);
+// Throws InputError, naming the tensor, if its type is packed and its rows do not fill whole bytes.
+void require_packable(std::string_view name, DType dtype, const Shape& shape);
 
 // A contiguous, row-major, little-endian array that owns its bytes.
 class Tensor {
@@ -48,6 +50,8 @@ class Tensor {
   void set_bits(Index flat, std::uint64_t pattern);
   // Exact, but for 64-bit integers beyond 2^53.
   double at(Index flat) const;
+  // Exact for any i32 or i64.
+  Index index_at(Index flat) const;
   // Rounds to nearest even. For an integer type the value must be one that the type holds.
   void set(Index flat, double value);
 

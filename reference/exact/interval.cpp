@@ -1,15 +1,15 @@
 #include "reference/exact/interval.hpp"
 
 namespace lastbit {
-namespace {
 
-// MPFR keeps constants for each thread, and leaks them unless the thread frees them.
 void free_caches_with_thread() {
   struct Caches {
     ~Caches() { mpfr_free_cache2(MPFR_FREE_LOCAL_CACHE); }
   };
   thread_local const Caches caches;
 }
+
+namespace {
 
 BigInterval apply_increasing(int (*function)(mpfr_ptr, mpfr_srcptr, mpfr_rnd_t),
                              const BigInterval& x) {

@@ -6,6 +6,9 @@
 
 namespace lastbit {
 
+// MPFR keeps constants for each thread, and leaks them unless the thread frees them.
+void free_caches_with_thread();
+
 // Owns an MPFR number.
 class BigFloat {
  public:

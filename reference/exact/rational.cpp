@@ -5,6 +5,7 @@
 #include <boost/multiprecision/gmp.hpp>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 namespace lastbit {
 namespace {
@@ -18,9 +19,10 @@ struct Dyadic {
 };
 
 Dyadic split(double value) {
-  int exponent = 0;
-  const auto significand = static_cast<std::int64_t>(std::frexp(value, &exponent) * 0x1p53);
-  return {significand, exponent - 53};
+  const auto bits = std::bit_cast<std::int64_t>(value);
+  const int biased = static_cast<int>(bits >> 52 & 0x7ff);
+  const std::int64_t size = (bits & ((std::int64_t{1} << 52) - 1)) | std::int64_t{biased > 0} << 52;
+  return {bits < 0 ? -size : size, std::max(biased, 1) - 1075};
 }
 
 }  // namespace
@@ -45,23 +47,33 @@ Rational& Rational::operator=(Rational other) noexcept {
 }
 
 Rational Rational::dot(std::span<const double> a, std::span<const double> b) {
-  // The sum so far is `sum` * 2^unit. Integers spare each step a greatest common divisor.
+  // Products of one exponent share a counter, which holds 2^20 of them. All are 0 between calls.
+  constexpr int unit = -2 * 1074;
+  constexpr std::size_t most_terms = 1 << 20;
+  thread_local std::vector<__int128> counters(4096);
+  __int128* const counts = counters.data();
   Integer sum = 0;
-  Integer term;
-  int unit = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    if (a[i] == 0 || b[i] == 0) continue;
-    const Dyadic left = split(a[i]);
-    const Dyadic right = split(b[i]);
-    const int exponent = left.exponent + right.exponent;
-    if (exponent < unit) {
-      sum <<= unit - exponent;
-      unit = exponent;
+  Integer part;
+  for (std::size_t first = 0; first < a.size(); first += most_terms) {
+    int least = 4096;
+    int most = 0;
+    for (std::size_t i = first; i < std::min(a.size(), first + most_terms); ++i) {
+      if (a[i] == 0 || b[i] == 0) continue;
+      const Dyadic left = split(a[i]);
+      const Dyadic right = split(b[i]);
+      const int place = left.exponent + right.exponent - unit;
+      counts[place] += static_cast<__int128>(left.significand) * right.significand;
+      least = std::min(least, place);
+      most = std::max(most, place);
     }
-    term = left.significand;
-    term *= right.significand;
-    term <<= exponent - unit;
-    sum += term;
+    for (int place = least; place <= most; ++place)
+      if (const __int128 count = std::exchange(counts[place], 0); count != 0) {
+        part = static_cast<std::int64_t>(count >> 64);
+        part <<= 64;
+        part += static_cast<std::uint64_t>(count);
+        part <<= place;
+        sum += part;
+      }
   }
   Rational result;
   result.fraction_->value = sum;
@@ -103,6 +115,14 @@ Index Rational::nearest() const {
   const Index up = (*this + 0.5).floor();
   const Index down = (*this - 0.5).ceil();
   return up % 2 == 0 ? up : down;
+}
+
+std::optional<Rational> Rational::root() const {
+  Rational result;
+  mpq_ptr own = result.fraction_->value.backend().data();
+  const bool exact = sign() >= 0 && mpz_root(mpq_numref(own), mpq_numref(gmp()), 2) != 0 &&
+                     mpz_root(mpq_denref(own), mpq_denref(gmp()), 2) != 0;
+  return exact ? std::optional(std::move(result)) : std::nullopt;
 }
 
 mpq_srcptr Rational::gmp() const { return fraction_->value.backend().data(); }

@@ -4,6 +4,7 @@
 
 #include <compare>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "reference/core/tensor.hpp"
@@ -33,6 +34,8 @@ class Rational {
   Index floor() const;
   Index ceil() const;
   Index nearest() const;  // ties to even
+  // The square root, if that is a fraction.
+  std::optional<Rational> root() const;
   mpq_srcptr gmp() const;
 
   friend std::strong_ordering operator<=>(const Rational& a, const Rational& b);

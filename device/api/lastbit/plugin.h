@@ -42,7 +42,11 @@ enum {
   LASTBIT_CODE_E4M3 = 10, /* DLPack's float8_e4m3fn */
   LASTBIT_CODE_E4M3FNUZ = 11,
   LASTBIT_CODE_E5M2 = 12,
-  LASTBIT_CODE_E5M2FNUZ = 13
+  LASTBIT_CODE_E5M2FNUZ = 13,
+  LASTBIT_CODE_E8M0 = 14, /* DLPack's float8_e8m0fnu */
+  /* DLPack's float4_e2m1fn, with 4 bits. Shapes and strides count elements. The last axis is even
+   * and has the stride 1, every other stride is even, and element 2i is the low half of byte i. */
+  LASTBIT_CODE_E2M1 = 17
 };
 
 typedef struct lastbit_device {
