@@ -23,19 +23,9 @@ set_target_properties(lastbit_matchers PROPERTIES EXPORT_NAME matchers)
 set_target_properties(lastbit_plugin PROPERTIES EXPORT_NAME plugin)
 set_target_properties(lastbit PROPERTIES EXPORT_NAME cli)
 
-# The installed reproducers share that library; eight copies of it would overfill a bundle.
-get_directory_property(ops DIRECTORY conformance DEFINITION LASTBIT_OPS)
-set(reproducers "")
-foreach(op IN LISTS ops)
-  set(target lastbit_installed_repro_${op})
-  add_executable(${target} $<TARGET_OBJECTS:lastbit-repro-${op}>)
-  target_link_libraries(${target} PRIVATE lastbit_shared)
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME lastbit-repro-${op}
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/installed
-    INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
-  list(APPEND reproducers ${target})
-endforeach()
-add_dependencies(programs ${reproducers})
+get_directory_property(reproducers DIRECTORY conformance DEFINITION LASTBIT_OPS)
+list(TRANSFORM reproducers PREPEND lastbit-repro-)
+set_target_properties(${reproducers} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 
 get_property(backends GLOBAL PROPERTY LASTBIT_BACKENDS)
 get_property(vendor_backends GLOBAL PROPERTY LASTBIT_VENDOR_BACKENDS)

@@ -1,4 +1,6 @@
-set(LASTBIT_OPS quantile rankdata beta betaln fp8_gemm fp8_gemm_batched fp8_gemm_grouped attention)
+file(STRINGS ops/table.def LASTBIT_OPS REGEX "^OPERATION")
+list(TRANSFORM LASTBIT_OPS REPLACE "^OPERATION\\((.*)\\)$" "\\1")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/table.def)
 
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 add_custom_target(lastbit_embed BYPRODUCTS ${embedded}
@@ -25,6 +27,9 @@ set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
   ops/attention/key_head.cpp ops/attention/row_block.cpp
   ops/attention/head_sums.cpp ops/fp8_gemm/bound.cpp ops/fp8_gemm/magnitudes.cpp
   ops/fp8_gemm/terms.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/product_model.cpp
+  formula/product_rule.cpp formula/row_rules.cpp ops/quantize/bound.cpp
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
 
 function(lastbit_program name)
   add_executable(${name} ${ARGN})
@@ -41,7 +46,11 @@ add_dependencies(lastbit lastbit-worker)
 # What a user runs: the programs and their modules, without the tests.
 add_custom_target(programs DEPENDS lastbit lastbit-catalogue)
 foreach(op ${LASTBIT_OPS})
-  lastbit_program(lastbit-repro-${op} cli/repro_main.cpp)
+  # They share one copy of the library, and so link at once.
+  add_executable(lastbit-repro-${op} cli/repro_main.cpp)
+  target_link_libraries(lastbit-repro-${op} PRIVATE lastbit_shared)
+  set_target_properties(lastbit-repro-${op} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_compile_definitions(lastbit-repro-${op} PRIVATE LASTBIT_REPRO_OP="${op}")
   add_dependencies(programs lastbit-repro-${op})
 endforeach()

@@ -1,4 +1,5 @@
 #include "conformance/cli/commands.hpp"
+#include "conformance/cli/reproducer.hpp"
 #include "conformance/cli/options.hpp"
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/explain.hpp"
@@ -160,6 +161,10 @@ Command repro_command(const std::string& op) {
         declare_jobs(arguments, options->jobs);
         return [options] { return reproduce(*options); };
       }};
+}
+
+int run_reproducer(const char* op, int argc, char** argv) {
+  return run_program(repro_command(op), {argv + 1, argv + argc});
 }
 
 }  // namespace lastbit

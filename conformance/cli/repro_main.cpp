@@ -1,5 +1,3 @@
-#include "conformance/cli/commands.hpp"
+#include "conformance/cli/reproducer.hpp"
 
-int main(int argc, char** argv) {
-  return lastbit::run_program(lastbit::repro_command(LASTBIT_REPRO_OP), {argv + 1, argv + argc});
-}
+int main(int argc, char** argv) { return lastbit::run_reproducer(LASTBIT_REPRO_OP, argc, argv); }

@@ -1,23 +1,18 @@
-// The one list of the operations.
-#include "conformance/ops/attention/attention.hpp"
-#include "conformance/ops/beta/beta.hpp"
-#include "conformance/ops/fp8_gemm/fp8_gemm.hpp"
-#include "conformance/ops/quantile/quantile.hpp"
-#include "conformance/ops/rankdata/rankdata.hpp"
+#include "conformance/operation/operation.hpp"
 
 namespace lastbit {
+
+#define OPERATION(name) Operation name##_operation();
+#include "conformance/ops/table.def"
+#undef OPERATION
+
 namespace {
 
 std::vector<Operation>& table() {
   static std::vector<Operation> all = {
-      quantile_operation(),
-      rankdata_operation(),
-      beta_operation(),
-      betaln_operation(),
-      gemm_operation(GemmKind::single),
-      gemm_operation(GemmKind::batched),
-      gemm_operation(GemmKind::grouped),
-      attention_operation(),
+#define OPERATION(name) name##_operation(),
+#include "conformance/ops/table.def"
+#undef OPERATION
   };
   return all;
 }

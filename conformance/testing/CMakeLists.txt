@@ -52,8 +52,8 @@ add_test(NAME Time.ReportsRatiosToTheFastestRightKernel
   COMMAND ${PROJECT_SOURCE_DIR}/conformance/cli/time_command_test $<TARGET_FILE:lastbit>
     $<TARGET_FILE:plugin_clock>)
 
-# One test for each back end, operation and format. One that cannot run here is skipped, and its
-# output gives the reason.
+# One test for each back end and operation, and for each format of some. One that cannot run here is
+# skipped, and its output gives the reason.
 function(lastbit_qualification_test backend op)
   string(JOIN . name ${backend} ${op} ${ARGN})
   list(TRANSFORM ARGN PREPEND --dtype= OUTPUT_VARIABLE dtype)
@@ -73,9 +73,13 @@ list(APPEND backends cuda hip)
 list(REMOVE_DUPLICATES backends)
 foreach(backend ${backends})
   foreach(op ${LASTBIT_OPS})
-    set(dtypes f64 f32 f16 bf16)
-    if(op MATCHES ^fp8)
+    set(dtypes "")
+    if(op MATCHES "^(quantile|rankdata|beta|betaln|attention)$")
+      set(dtypes f64 f32 f16 bf16)
+    elseif(op MATCHES ^fp8)
       set(dtypes e4m3 e5m2 e4m3fnuz e5m2fnuz)
+    else()
+      lastbit_qualification_test(${backend} ${op})
     endif()
     foreach(dtype ${dtypes})
       lastbit_qualification_test(${backend} ${op} ${dtype})

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "conformance/formula/operation.hpp"
 #include "conformance/generate/rows.hpp"
 
 namespace lastbit {
@@ -53,8 +54,28 @@ std::string explain(const Case& problem, std::string_view, Index flat) {
       gemm.column_bias(group, column));
 }
 
+Formula formula_of(const Case& problem) {
+  const GemmProblem gemm = gemm_problem(problem);
+  primitive::Product product = {
+      .a = {.values = &gemm.a, .factor = &gemm.a_scale},
+      .b = {.values = &gemm.b, .factor = &gemm.b_scale},
+      .bias = gemm.bias,
+      .writes_padding = gemm.kind != GemmKind::grouped || problem.param<bool>("zero_padding"),
+      .infinite_factor_is_nan = false};
+  for (Index group = 0; gemm.m() * gemm.n() > 0 && group < gemm.groups(); ++group)
+    product.segments.push_back({group, 0, gemm.valid_rows(group)});
+  Formula formula(product.a.all_rows());
+  formula.output("y", formula.add(std::move(product), gemm.n()));
+  return formula;
+}
+
+// The tuned bound knows neither of these keys.
+bool needs_formula(const Contract& contract) {
+  return contract.gemm.dequantize || contract.gemm.rounding_interval > 0;
+}
+
 // A model fixes the widths. These are the sizes that it leaves to the workload.
-constexpr Index tokens = 64;
+constexpr Index tokens = layer_tokens;
 constexpr Index experts = 4;
 
 std::vector<Layer> projections(const ModelWidths& model) {
@@ -101,7 +122,10 @@ Operation gemm_operation(GemmKind kind) {
       .formats = types::fp8(),
       .params = {ParamSpec::choice("out_dtype", out_dtypes)},
       .truth = [](const Case& problem) { return only_y(fp8_gemm(gemm_problem(problem))); },
-      .allow = allow_gemm,
+      .allow =
+          [](const Case& problem, const Truth& truth, const Contract& contract) {
+            return (needs_formula(contract) ? by_formula::allow : allow_gemm)(problem, truth, contract);
+          },
       .design = design_gemm,
       .vary = vary,
       .explain = explain,
@@ -110,7 +134,11 @@ Operation gemm_operation(GemmKind kind) {
       .layers = kind == GemmKind::single ? projections : expert_projections,
       .quick_limits =
           kind == GemmKind::single ? "M=..272 N=..144 K=..2176" : "B=..16 M=..272 N=..144 K=..2176",
-      .expect = expect_gemm};
+      .expect =
+          [](const Case& problem, const Contract& contract) {
+            return (needs_formula(contract) ? by_formula::expect : expect_gemm)(problem, contract);
+          },
+      .formula = formula_of};
   if (kind == GemmKind::grouped)
     operation.params.push_back({"zero_padding", ParamType::flag, true});
   if (kind == GemmKind::single) {
@@ -120,5 +148,9 @@ Operation gemm_operation(GemmKind kind) {
   }
   return derive(operation);
 }
+
+Operation fp8_gemm_operation() { return gemm_operation(GemmKind::single); }
+Operation fp8_gemm_batched_operation() { return gemm_operation(GemmKind::batched); }
+Operation fp8_gemm_grouped_operation() { return gemm_operation(GemmKind::grouped); }
 
 }  // namespace lastbit

@@ -7,19 +7,6 @@
 namespace lastbit {
 namespace {
 
-DType sibling_of(DType format) {
-  switch (format) {
-    case DType::e4m3:
-      return DType::e5m2;
-    case DType::e5m2:
-      return DType::e4m3;
-    case DType::e4m3fnuz:
-      return DType::e5m2fnuz;
-    default:
-      return DType::e4m3fnuz;
-  }
-}
-
 // Whatever a kernel may not read is NaN.
 void poison_padding(GemmDraft& draft, Index valid_rows, bool rowwise) {
   std::fill(draft.a.begin() + valid_rows * draft.size.k, draft.a.end(), not_a_number);
@@ -48,6 +35,19 @@ void store(const Row& values, Index group, Index groups, Tensor& tensor) {
 }
 
 }  // namespace
+
+DType sibling_of(DType format) {
+  switch (format) {
+    case DType::e4m3:
+      return DType::e5m2;
+    case DType::e5m2:
+      return DType::e4m3;
+    case DType::e4m3fnuz:
+      return DType::e5m2fnuz;
+    default:
+      return DType::e4m3fnuz;
+  }
+}
 
 Tensors plain_gemm_inputs(GemmKind kind, DType format, const Form& form) {
   const auto of_each_group = [&](DType dtype, Shape shape, double value) {

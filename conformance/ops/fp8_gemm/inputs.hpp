@@ -10,6 +10,9 @@
 
 namespace lastbit {
 
+// The other FP8 format of the same family.
+DType sibling_of(DType format);
+
 // Tensors of that form, with harmless values.
 Tensors plain_gemm_inputs(GemmKind kind, DType format, const Form& form);
 

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "conformance/contract/precision.hpp"
+#include "conformance/operation/adder.hpp"
+#include "reference/formula/balls.hpp"
+#include "reference/formula/formula.hpp"
+
+// How far a kernel's value of each primitive may be from the true one. docs/formulas.md lists the
+// rules, and each is derived where it is defined.
+
+namespace lastbit {
+
+// The constants of the rules, for one contract and one case.
+struct Arithmetic : Precision {
+  const Contract& contract;
+  const Format& input;
+  const Format& output;
+  // For the bias test: a stored value errs by what it really loses, and exp is accurate.
+  bool for_lean = false;
+
+  Arithmetic(const Contract& own, DType of_input, DType of_output)
+      : Precision(own, of_input),
+        contract(own),
+        input(format_of(is_float(of_input) ? of_input : DType::f32)),
+        output(format_of(of_output)) {}
+
+  Adder plain_adder() const {
+    return {nullptr, accumulator, contract.accumulator_rounds_to_nearest, 0};
+  }
+};
+
+// The error of an element of which the contract promises nothing. It spreads as a NaN does.
+inline constexpr double excused = NAN;
+// A fast exp or reciprocal may flush what is below this, whatever the contract.
+inline constexpr double flushed_below = 0x1p-126;
+
+// A NaN or an infinity must be met exactly, so it adds to no error.
+inline double finite_size(double value) { return is_finite(value) ? std::abs(value) : 0; }
+
+// One row of a node: the true values, and the most that a kernel's may differ from them.
+struct Bounded {
+  const double* values;
+  double* errors;
+  Index size;
+};
+
+// Fills the errors of one row of a node. All threads share it.
+using BoundRow = std::function<void(Index row, std::span<const Bounded> arguments, Bounded)>;
+
+// The place of a primitive in a formula.
+struct Site {
+  const Arithmetic& arithmetic;
+  const Formula& formula;
+  const Node& node;
+};
+
+// Each refers to its arguments.
+BoundRow rule(const primitive::Input&, const Site&);
+BoundRow rule(const primitive::Constant&, const Site&);
+BoundRow rule(const primitive::Arrange&, const Site&);
+BoundRow rule(const primitive::Pick&, const Site&);
+BoundRow rule(const primitive::Negate&, const Site&);
+BoundRow rule(const primitive::Add&, const Site&);
+BoundRow rule(const primitive::Multiply&, const Site&);
+BoundRow rule(const primitive::Finite&, const Site&);
+BoundRow rule(const primitive::Storable&, const Site&);
+BoundRow rule(const primitive::Softmax&, const Site&);
+BoundRow rule(const primitive::Normalise&, const Site&);
+BoundRow rule(const primitive::Activation&, const Site&);
+BoundRow rule(const primitive::Wave&, const Site&);
+BoundRow rule(const primitive::Cumsum&, const Site&);
+BoundRow rule(const primitive::Product&, const Site&);
+
+}  // namespace lastbit
