@@ -69,7 +69,44 @@ uint16_t encode_half(double value) {
   return static_cast<uint16_t>(code | (std::signbit(value) ? 0x8000 : 0));
 }
 
+uint8_t encode_small(const SmallFloat& format, uint8_t sign, double value) {
+  if (std::isnan(value)) return format.has_negative_zero ? sign - 1 : sign;
+  const double size = std::min(std::abs(value), 2.0 * format.largest);
+  const int exponent =
+      std::max(static_cast<int>(std::bit_cast<uint64_t>(size) >> 52) - 1023, format.least_exponent);
+  // The anchor's last place is the format's at this size, so the addition does the rounding.
+  const double anchor = power_of_two(exponent - format.fraction_bits + 52);
+  const double sum = size + anchor;
+  uint64_t code =
+      (static_cast<uint64_t>(exponent - format.least_exponent) << format.fraction_bits) +
+      (std::bit_cast<uint64_t>(sum) - std::bit_cast<uint64_t>(anchor));
+  if (sum - anchor > format.largest) code = format.overflow_code;
+  if (std::signbit(value) && (code != 0 || format.has_negative_zero)) code |= sign;
+  return static_cast<uint8_t>(code);
+}
+
 }  // namespace
+
+SmallFloat small_float_of(int code) {
+  switch (code) {
+    case LASTBIT_CODE_E4M3:
+      return {3, -6, 448, true, 0x7f};
+    case LASTBIT_CODE_E4M3FNUZ:
+      return {3, -7, 240, false, 0x80};
+    case LASTBIT_CODE_E5M2:
+      return {2, -14, 57344, true, 0x7c};
+    case LASTBIT_CODE_E5M2FNUZ:
+      return {2, -15, 57344, false, 0x80};
+    default:
+      return {1, 0, 6, true, 7};
+  }
+}
+
+float round_if_16_bit(lastbit_dtype dtype, float value) {
+  if (dtype.bits != 16) return value;
+  if (dtype.code == LASTBIT_CODE_FLOAT) return f16_table()[encode_half<10, 15>(value)];
+  return std::bit_cast<float>(uint32_t{encode_half<7, 127>(value)} << 16);
+}
 
 template <class T>
 void load_run(const lastbit_tensor& tensor, int64_t offset, int64_t step, int64_t count, T* to) {
@@ -83,7 +120,23 @@ void load_run(const lastbit_tensor& tensor, int64_t offset, int64_t step, int64_
     case LASTBIT_CODE_BOOL:
       return read(uint8_t{}, same);
     case LASTBIT_CODE_INT:
+      if (bits <= 16) return bits == 8 ? read(int8_t{}, same) : read(int16_t{}, same);
       return bits == 64 ? read(int64_t{}, same) : read(int32_t{}, same);
+    case LASTBIT_CODE_UINT:
+      if (bits <= 16) return bits == 8 ? read(uint8_t{}, same) : read(uint16_t{}, same);
+      return bits == 64 ? read(uint64_t{}, same) : read(uint32_t{}, same);
+    case LASTBIT_CODE_E8M0:
+      return read(uint8_t{}, [](int code) {
+        return code == 255 ? std::numeric_limits<double>::quiet_NaN() : power_of_two(code - 127);
+      });
+    case LASTBIT_CODE_E2M1: {
+      static constexpr float values[] = {0,     0.5,  1,  1.5,  2,  3,  4,  6,
+                                         -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
+      const auto* from = static_cast<const uint8_t*>(tensor.data);
+      for (int64_t i = 0, at = offset; i < count; ++i, at += step)
+        to[i] = values[(from[at / 2] >> (at % 2 * 4)) & 15];
+      return;
+    }
     case LASTBIT_CODE_BFLOAT:
       return read(uint16_t{}, [](uint32_t code) { return std::bit_cast<float>(code << 16); });
     case LASTBIT_CODE_FLOAT:
@@ -107,6 +160,21 @@ void store_run(const lastbit_tensor& tensor, int64_t offset, int64_t step, int64
   };
   if (tensor.dtype.code == LASTBIT_CODE_BFLOAT) {
     write([](double value) { return encode_half<7, 127>(value); });
+  } else if (tensor.dtype.code == LASTBIT_CODE_E2M1) {
+    const SmallFloat format = small_float_of(LASTBIT_CODE_E2M1);
+    auto* to = static_cast<uint8_t*>(tensor.data);
+    for (int64_t i = 0, at = offset; i < count; ++i, at += step) {
+      const int shift = at % 2 == 0 ? 0 : 4;
+      to[at / 2] = (to[at / 2] & (0xf0 >> shift)) | (encode_small(format, 8, from[i]) << shift);
+    }
+  } else if (tensor.dtype.code == LASTBIT_CODE_E8M0) {
+    write([](double value) {
+      return static_cast<uint8_t>(std::isnormal(value) ? std::ilogb(value) + 127 : 255);
+    });
+  } else if (tensor.dtype.bits == 8) {
+    write([format = small_float_of(tensor.dtype.code)](double value) {
+      return encode_small(format, 0x80, value);
+    });
   } else if (tensor.dtype.bits == 16) {
     write([](double value) { return encode_half<10, 15>(value); });
   } else if (tensor.dtype.bits == 32) {
