@@ -91,6 +91,12 @@ inline void store_all(const lastbit_tensor& tensor, const Floats& values) {
   store_rows(tensor, 0, values.data(), std::ssize(values));
 }
 
+inline float truncated_to_bf16(float value) {
+  // GCC 12.2 can drop a constant mask of 0xffff0000 on a float's bits, so the width is hidden.
+  const volatile int fraction_bits = 7;
+  return truncated(value, fraction_bits);
+}
+
 // Each thread adds every `threads`-th term, and a tree joins them, as in a block's reduction.
 template <int64_t threads, class Term>
 float block_sum(int64_t count, Term term) {

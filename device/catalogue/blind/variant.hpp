@@ -27,7 +27,11 @@ template <auto compute, class Variants>
 void add_variants(std::vector<lastbit_kernel>& kernels, const Variants& variants,
                   uint32_t flags = 0) {
   const auto run = [](const lastbit_call* call, lastbit_message* message) -> lastbit_status {
-    if (lastbit_element_count(lastbit_find_tensor(call, "y")) == 0) return LASTBIT_OK;
+    // A quantiser may owe a scale when its `y` is empty, so every output counts.
+    int64_t elements = 0;
+    for (int32_t i = 0; i < call->output_count; ++i)
+      elements += lastbit_element_count(&call->outputs[i].tensor);
+    if (elements == 0) return LASTBIT_OK;
     try {
       compute(*call, static_cast<decltype(&variants[0])>(call->kernel_data)->fault);
       return LASTBIT_OK;
@@ -52,5 +56,12 @@ void add_attention(std::vector<lastbit_kernel>& kernels);
 void add_gemm(std::vector<lastbit_kernel>& kernels);
 void add_sorting(std::vector<lastbit_kernel>& kernels);
 void add_beta(std::vector<lastbit_kernel>& kernels);
+void add_scaled_gemm(std::vector<lastbit_kernel>& kernels);
+void add_quantize(std::vector<lastbit_kernel>& kernels);
+void add_softmax(std::vector<lastbit_kernel>& kernels);
+void add_norms(std::vector<lastbit_kernel>& kernels);
+void add_activations(std::vector<lastbit_kernel>& kernels);
+void add_rope(std::vector<lastbit_kernel>& kernels);
+void add_cumsum(std::vector<lastbit_kernel>& kernels);
 
 }  // namespace lastbit::blind
