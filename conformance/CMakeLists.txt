@@ -19,7 +19,7 @@ target_link_libraries(lastbit_conformance
     tomlplusplus::tomlplusplus PkgConfig::highway PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 
 # Code that does little arithmetic compiles in two thirds of the time at -O1.
-list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits)\\.cpp$")
+list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits|recipes|explain|variety)\\.cpp$|/ops/fused/|/(gemm/gemm|quantize/quantize|formula/operation)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # GCC vectorises the bounds' inner loops only at -O3.
 set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
@@ -60,6 +60,7 @@ foreach(backend ${backends})
 endforeach()
 
 if(LASTBIT_TESTS)
+  add_subdirectory(formula)
   add_subdirectory(probe)
   add_subdirectory(testing)
   add_subdirectory(release)

@@ -1,4 +1,5 @@
 // A product's bound: the sum of its terms' sizes, and the test for sums that are exact in any order.
+#include <atomic>
 #include <mutex>
 
 #include "conformance/formula/product_model.hpp"

@@ -25,7 +25,7 @@ class Designer {
         operation_(operation_named(suite.op())),
         options_(row_options(operation_, suite.dtype())) {}
 
-  void design() {
+  void add_all() {
     using namespace primitive;
     suite_.plain(needs_of({nullptr, between(1, 2, 16), between(1, 128, 256)}, options_),
                  builder(small_integers));
@@ -234,6 +234,6 @@ class Designer {
 
 }  // namespace
 
-void by_formula::design(Suite& suite) { Designer(suite).design(); }
+void by_formula::design(Suite& suite) { Designer(suite).add_all(); }
 
 }  // namespace lastbit

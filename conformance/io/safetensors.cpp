@@ -2,6 +2,7 @@
 
 #include "conformance/model/json.hpp"
 #include "conformance/model/names.hpp"
+#include "conformance/model/packing.hpp"
 
 namespace lastbit {
 namespace {
@@ -20,6 +21,10 @@ struct Entry {
   Index begin;
   Index end;
 };
+
+Index stored_bytes(DType dtype, const Shape& shape) {
+  return element_count(shape) * traits_of(dtype).bits / 8;
+}
 
 std::vector<Index> sizes_in(const Json& entry, const char* key) {
   const auto is_size = [](const Json& value) {
@@ -41,7 +46,9 @@ Entry entry_from(const std::string& name, const Json& entry) {
     reject("has rank {}, more than the limit of {}", shape.size(), max_rank);
   const std::vector<Index> offsets = sizes_in(entry, "data_offsets");
   if (offsets.size() != 2) reject("'data_offsets' must hold two numbers");
-  const Index needed = element_count(shape) * size_of(dtype);
+  if (is_packed(dtype) && (shape.empty() || shape.back() % 2 != 0))
+    reject("has shape {}, but the last axis of {} must be even", to_string(shape), name_of(dtype));
+  const Index needed = stored_bytes(dtype, shape);
   if (offsets[1] - offsets[0] != needed)
     reject("shape {} of {} needs {} bytes, but 'data_offsets' give {}", to_string(shape),
            name_of(dtype), needed, offsets[1] - offsets[0]);
@@ -111,8 +118,13 @@ TensorFile read_safetensors(const Source& source, std::uint64_t size) {
   std::ranges::sort(entries, {},
                     [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
   check_coverage(entries, size - sizeof(std::uint64_t) - text.size());
-  for (const Entry& entry : entries)
-    source(file.tensors.try_emplace(entry.name, entry.dtype, entry.shape).first->second.bytes());
+  for (const Entry& entry : entries) {
+    Tensor& tensor = file.tensors[entry.name] = is_packed(entry.dtype)
+                                                    ? Tensor(DType::u8, packed_shape(entry.shape))
+                                                    : Tensor(entry.dtype, entry.shape);
+    source(tensor.bytes());
+    if (is_packed(entry.dtype)) tensor = unpacked(tensor, entry.dtype);
+  }
   return file;
 }
 
@@ -136,7 +148,9 @@ void write_safetensors(const Sink& sink, const Metadata& metadata, const Tensors
   std::size_t position = 0;
   for (const auto* named : order) {
     const Tensor& tensor = named->second;
-    const std::size_t begin = std::exchange(position, position + tensor.bytes().size());
+    require_packable(named->first, tensor.dtype(), tensor.shape());
+    const std::size_t begin =
+        std::exchange(position, position + stored_bytes(tensor.dtype(), tensor.shape()));
     header[named->first] = {{"dtype", stored_names[static_cast<std::size_t>(tensor.dtype())]},
                             {"shape", tensor.shape()},
                             {"data_offsets", {begin, position}}};
@@ -146,7 +160,10 @@ void write_safetensors(const Sink& sink, const Metadata& metadata, const Tensors
   const std::uint64_t length = text.size();
   sink(std::as_bytes(std::span(&length, 1)));
   sink(std::as_bytes(std::span(text)));
-  for (const auto* named : order) sink(named->second.bytes());
+  for (const auto* named : order) {
+    const Tensor& tensor = named->second;
+    sink(is_packed(tensor.dtype()) ? packed(tensor).bytes() : tensor.bytes());
+  }
 }
 
 void write_safetensors(const Path& path, const Metadata& metadata, const Tensors& tensors) {

@@ -119,7 +119,8 @@ void Tally::add(const Expectation& beforehand, const Region& region,
         .flush_limit =
             is_float(spec.dtype) ? flush_limit(contract_, first_format(problem_), format.dtype) : 0,
         .truncates = contract_.output_rounding == Rounding::toward_zero && !contract_.exact,
-        .poisoned = seen_.outputs_were_poisoned,
+        // The runner itself finds what is unwritten in a format with no pattern to spare.
+        .poisoned = seen_.outputs_were_poisoned && !(spec.as_stored && size_of(spec.dtype) == 1),
         .problem = spec.name == first ? &expected.problem() : nullptr,
         .severities = spec.name == first ? severities : nullptr,
         .place = OutputJudge::Place{own, spec.shape}};

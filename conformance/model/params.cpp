@@ -80,8 +80,8 @@ ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
 std::vector<ParamValue> ParamSpec::values() const {
   std::vector<ParamValue> all = {initial};
   if (type == ParamType::flag) all.emplace_back(!std::get<bool>(initial));
-  for (const std::string_view name : choices)
-    if (const ParamValue value = std::string(name); value != initial) all.push_back(value);
+  for (const std::string_view own : choices)
+    if (const ParamValue value = std::string(own); value != initial) all.push_back(value);
   all.insert(all.end(), tried.begin(), tried.end());
   return all;
 }

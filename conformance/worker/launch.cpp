@@ -27,6 +27,12 @@ Tensor filled(DType dtype, const Shape& shape, std::uint64_t pattern) {
   return tensor;
 }
 
+// A format of one byte has no pattern to spare for "unwritten", so two runs use two fills.
+std::uint64_t fill_of(DType dtype, bool second) {
+  if (size_of(dtype) > 1) return poison_pattern(dtype);
+  return (second ? 0xA5 : 0x5A) >> (8 - traits_of(dtype).bits);
+}
+
 // Scratch memory between two guards. It can be large, so the host never holds a copy of it.
 class Workspace {
  public:
@@ -62,8 +68,9 @@ class Workspace {
 // One kernel call: its description for the module, and the memory behind it.
 class Call {
  public:
-  Call(const Module& module, const Launch& launch, Layout layout)
-      : module_(module),
+  Call(const Module& module, const Launch& launch, Layout layout, bool second_fill)
+      : second_fill_(second_fill),
+        module_(module),
         runtime_(module.runtime()),
         kernel_(module.kernel(launch.kernel)),
         output_specs_(outputs_of(launch.problem)) {
@@ -114,7 +121,7 @@ class Call {
       } else {
         const OutputSpec& spec = *std::ranges::find(output_specs_, slot.name, &OutputSpec::name);
         slot.uploaded =
-            slot.placement.image_of(filled(spec.dtype, spec.shape, poison_pattern(spec.dtype)));
+            slot.placement.image_of(filled(spec.dtype, spec.shape, fill_of(spec.dtype, second_fill_)));
       }
       checked("upload", runtime_.upload, slot.buffer->get(), slot.uploaded.data(),
               slot.uploaded.size());
@@ -191,6 +198,7 @@ class Call {
     call_.output_count = static_cast<std::int32_t>(outputs_.size());
   }
 
+  bool second_fill_;
   const Module& module_;
   const lastbit_runtime& runtime_;
   const lastbit_kernel& kernel_;
@@ -245,11 +253,11 @@ std::vector<double> time_runs(const lastbit_runtime& runtime, Call& call, void* 
   return milliseconds;
 }
 
-Execution execute_in(Layout layout, const Module& module, const Launch& launch,
-                     EarlierOutputs& earlier) {
+Execution execute_once(Layout layout, bool second_fill, const Module& module, const Launch& launch,
+                       EarlierOutputs& earlier) {
   const lastbit_runtime& runtime = module.runtime();
   Execution execution = {.layout = layout};
-  Call call(module, launch, execution.layout);
+  Call call(module, launch, execution.layout, second_fill);
   call.ask();
   call.allocate();
   Handle stream = Handle::stream(runtime);
@@ -265,6 +273,31 @@ Execution execute_in(Layout layout, const Module& module, const Launch& launch,
   call.collect(execution, earlier);
   stream.close();
   return execution;
+}
+
+Execution execute_in(Layout layout, const Module& module, const Launch& launch,
+                     EarlierOutputs& earlier) {
+  Execution first = execute_once(layout, false, module, launch, earlier);
+  const auto is_narrow = [](const auto& output) { return size_of(output.second.dtype()) == 1; };
+  if (launch.timed_runs > 0 || !first.seen.findings.empty() ||
+      std::ranges::none_of(first.outputs, is_narrow))
+    return first;
+  const Execution second = execute_once(layout, true, module, launch, earlier);
+  first.seen.findings = second.seen.findings;
+  for (const auto& output : first.outputs) {
+    const auto& [name, tensor] = output;
+    const Tensor& other = second.outputs.at(name);
+    for (Index flat = 0; is_narrow(output) && flat < tensor.size(); ++flat) {
+      if (tensor.bits(flat) != fill_of(tensor.dtype(), false) ||
+          other.bits(flat) != fill_of(tensor.dtype(), true))
+        continue;
+      first.seen.findings.push_back(
+          {Kind::unwritten,
+           fmt::format("{}{} was never written", name, to_string(unravel(flat, tensor.shape())))});
+      break;
+    }
+  }
+  return first;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "conformance/model/layout.hpp"
+#include "conformance/model/packing.hpp"
 
 namespace lastbit {
 namespace {
@@ -19,14 +20,18 @@ lastbit_dtype dlpack_type(DType dtype) {
 Placement::Placement(DType dtype, Shape shape, Layout layout)
     : dtype_(dtype),
       shape_(std::move(shape)),
-      strides_(strides_for(shape_, layout)),
-      contiguous_(strides_ == strides_for(shape_, Layout::contiguous)),
+      strides_(strides_for(dtype, shape_, layout)),
+      stored_shape_(is_packed(dtype) ? packed_shape(shape_) : shape_),
+      stored_strides_(strides_),
+      contiguous_(strides_ == strides_for(dtype, shape_, Layout::contiguous)),
       filler_(is_float(dtype) && format_of(dtype).specials == Specials::single_nan
                   ? std::byte{0x80}
                   : std::byte{0xFF}) {
+  for (std::size_t axis = 0; is_packed(dtype) && axis + 1 < shape_.size(); ++axis)
+    stored_strides_[axis] /= 2;
   Index span = 1;
   for (std::size_t axis = 0; axis < shape_.size(); ++axis)
-    span += (shape_[axis] - 1) * strides_[axis];
+    span += (stored_shape_[axis] - 1) * stored_strides_[axis];
   const std::size_t data = element_count(shape_) == 0 ? 0 : span * size_of(dtype);
   // Larger tensors have longer rows, so an overrun of one row lands further out.
   const std::size_t guard = 4096 + std::min<std::size_t>(data, 1 << 16) / 256 * 256;
@@ -51,29 +56,32 @@ void Placement::for_each_run(Visit visit) const {
   if (contiguous_) return visit(0, first_, end_ - first_);
   const Index size = size_of(dtype_);
   Shape at(shape_.size());
-  for (Index flat = 0, offset = 0, count = element_count(shape_); flat < count; ++flat) {
+  for (Index flat = 0, offset = 0, count = element_count(stored_shape_); flat < count; ++flat) {
     visit(flat * size, first_ + offset * size, size);
     for (std::size_t axis = shape_.size(); axis-- > 0;) {
-      offset += strides_[axis];
-      if (++at[axis] < shape_[axis]) break;
-      offset -= std::exchange(at[axis], 0) * strides_[axis];
+      offset += stored_strides_[axis];
+      if (++at[axis] < stored_shape_[axis]) break;
+      offset -= std::exchange(at[axis], 0) * stored_strides_[axis];
     }
   }
 }
 
 Placement::Image Placement::image_of(const Tensor& tensor) const {
+  const Tensor pairs = is_packed(dtype_) ? packed(tensor) : Tensor();
+  const std::span bytes = (is_packed(dtype_) ? pairs : tensor).bytes();
   Image image(bytes_, filler_);
   for_each_run([&](std::size_t own, std::size_t placed, std::size_t length) {
-    std::memcpy(&image[placed], &tensor.bytes()[own], length);
+    std::memcpy(&image[placed], &bytes[own], length);
   });
   return image;
 }
 
 Tensor Placement::tensor_in(const Image& image) const {
-  Tensor tensor(dtype_, shape_);
+  Tensor tensor(is_packed(dtype_) ? DType::u8 : dtype_, stored_shape_);
   for_each_run([&](std::size_t own, std::size_t placed, std::size_t length) {
     std::memcpy(&tensor.bytes()[own], &image[placed], length);
   });
+  if (is_packed(dtype_)) return unpacked(tensor, dtype_);
   return tensor;
 }
 

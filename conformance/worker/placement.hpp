@@ -26,13 +26,16 @@ class Placement {
   std::optional<std::string> stray_write(Image image) const;
 
  private:
-  // Calls visit(byte in the tensor, byte in the buffer, length) for each contiguous run.
+  // Calls visit(byte in the stored tensor, byte in the buffer, length) for each contiguous run.
   template <class Visit>
   void for_each_run(Visit visit) const;
 
   DType dtype_;
   Shape shape_;
   Shape strides_;
+  // The same, in units of whole bytes or more.
+  Shape stored_shape_;
+  Shape stored_strides_;
   bool contiguous_;
   std::byte filler_;
   std::size_t first_;

@@ -151,7 +151,7 @@ class Designer {
     options_["scale_ub"] = options_["global_scale"] = one_of({"none", "f32"});
   }
 
-  void design() {
+  void add_all() {
     suite_.plain({{{"B", between(1, 1, 8)}, {"M", between(1, 128, 256)}, {"K", between(1, 128, 256)}}, options_},
                  builder([](Random&, const Block& block) { std::ranges::fill(block.values, 1); }));
     suite_.design("random", "gross errors on ordinary values");
@@ -182,11 +182,12 @@ class Designer {
   // A kernel that lacks the scheme's codes or blocks gets others, and unless the case is `about` the
   // scheme, other scales too.
   void add(std::string_view variant, const Plan& plan, const Scheme& scheme, bool about, Traits traits) {
-    Params chosen = {{"out_dtype", scheme.out_dtype},
-                     {"block", scheme.block},
-                     {"scale_dtype", scheme.scale_dtype},
-                     {"scale_rule", scheme.rule}};
-    if (!scheme.input.empty()) chosen[std::string(scheme.input)] = "f32";
+    Params chosen;
+    chosen["out_dtype"] = std::string(scheme.out_dtype);
+    chosen["block"] = scheme.block;
+    chosen["scale_dtype"] = std::string(scheme.scale_dtype);
+    chosen["scale_rule"] = scheme.rule;
+    if (!scheme.input.empty()) chosen.emplace(scheme.input, std::string("f32"));
     Options options = preferring(options_, chosen);
     if (about) {
       for (const char* option : {"scale_dtype", "scale_rule"}) options[option].resize(1);
@@ -236,7 +237,7 @@ class Designer {
 
 }  // namespace
 
-void design_quantize(Suite& suite) { Designer(suite).design(); }
+void design_quantize(Suite& suite) { Designer(suite).add_all(); }
 
 // The scale's type decides, since a kernel is likeliest to insist on that.
 void legalise_quantize(DType, Form& form) {

@@ -1,0 +1,11 @@
+# The manual's example is compiled as it stands there.
+set(page ${PROJECT_SOURCE_DIR}/docs/formulas.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} text)
+string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
+file(CONFIGURE OUTPUT gated_norm.cpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
+
+lastbit_test(formula_test
+  SOURCES added_formula_test.cpp formula_test.cpp rules_test.cpp
+    ${CMAKE_CURRENT_BINARY_DIR}/gated_norm.cpp
+  LIBRARIES lastbit_conformance)
