@@ -40,6 +40,8 @@ void non_finite(Random& random, const RowDraft& row) {
   random_values(random, row);
   if (row.number % 2 == 0) return;
   const Index kind = row.number / 2 % 13;
+  // A kernel that skips zeros would lose what they meet.
+  if (kind / 3 == 1) std::ranges::fill(row.values.last(row.size() / 2), 0);
   const double special = std::array{not_a_number, infinity, -infinity}[kind % 3];
   if (kind < 9) row.values[std::array{row.size() - 1, Index{0}, row.size() / 3}[kind / 3]] = special;
   if (kind >= 9) std::ranges::fill(row.values.first(kind < 12 ? row.size() : 1), special);

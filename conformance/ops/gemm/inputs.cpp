@@ -116,7 +116,9 @@ void store(Random& random, Draft& draft, DType format, BlockScales kind, const S
         take_scales(random, draft, draft.scaling.type.value_or(format), kind, global);
     if (draft.type == DType::u8)
       zeros = &(inputs[draft.name + "_zero"] = tabulate(DType::u8, scales.shape(), [&](Index flat) {
-                  return static_cast<double>(flat % 8 == 7 ? random.integer(0, 15) : random.integer(6, 9));
+                  const Index middle = Index{1} << (draft.bits - 1);
+                  const Index reach = flat % 8 == 7 ? middle : 2;
+                  return static_cast<double>(random.integer(middle - reach, middle + reach - 1));
                 }));
   } else if (size_of(draft.type) > 1) {
     for (Index flat = 0; flat < std::ssize(draft.values); ++flat)

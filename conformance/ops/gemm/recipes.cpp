@@ -33,6 +33,7 @@ const std::vector<GemmRecipe>& all_recipes() {
         {"mx_fp4_weights", fp8, mx, mx, e2m1},
         {"plain", {e4m3, e5m2, e4m3fnuz, e5m2fnuz, e2m1, i8}},
         {"int8_weights", types::activations(), {}, {{1, -1}, std::nullopt}, i8},
+        {"uint8_weights", halves, {}, groups, u8},
         {"int4_weights", halves, {}, groups, i8, 4},
         {"uint4_weights", halves, {}, groups, u8, 4},
         {"fp8_weights", halves, {}, {{128, 128}}, e4m3},
