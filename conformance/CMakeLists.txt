@@ -1,4 +1,6 @@
-set(LASTBIT_OPS quantile rankdata beta betaln fp8_gemm fp8_gemm_batched fp8_gemm_grouped attention)
+file(STRINGS ops/table.def LASTBIT_OPS REGEX "^OPERATION")
+list(TRANSFORM LASTBIT_OPS REPLACE "^OPERATION\\((.*)\\)$" "\\1")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/table.def)
 
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 add_custom_target(lastbit_embed BYPRODUCTS ${embedded}
@@ -18,7 +20,7 @@ target_link_libraries(lastbit_conformance
     tomlplusplus::tomlplusplus PkgConfig::highway PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 
 # Code that does little arithmetic compiles in two thirds of the time at -O1.
-list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits)\\.cpp$")
+list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits|recipes|explain|variety)\\.cpp$|/ops/fused/|/(gemm/gemm|quantize/quantize|formula/operation)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # GCC vectorises the bounds' inner loops only at -O3.
 set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
@@ -26,6 +28,9 @@ set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
   ops/attention/key_head.cpp ops/attention/row_block.cpp
   ops/attention/head_sums.cpp ops/fp8_gemm/bound.cpp ops/fp8_gemm/magnitudes.cpp
   ops/fp8_gemm/terms.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/product_model.cpp
+  formula/product_rule.cpp formula/row_rules.cpp ops/quantize/bound.cpp
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
 
 function(lastbit_program name)
   add_executable(${name} ${ARGN})
@@ -42,7 +47,11 @@ add_dependencies(lastbit lastbit-worker)
 # What a user runs: the programs and their modules, without the tests.
 add_custom_target(programs DEPENDS lastbit lastbit-catalogue)
 foreach(op ${LASTBIT_OPS})
-  lastbit_program(lastbit-repro-${op} cli/repro_main.cpp)
+  # They share one copy of the library, and so link at once.
+  add_executable(lastbit-repro-${op} cli/repro_main.cpp)
+  target_link_libraries(lastbit-repro-${op} PRIVATE lastbit_shared)
+  set_target_properties(lastbit-repro-${op} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_compile_definitions(lastbit-repro-${op} PRIVATE LASTBIT_REPRO_OP="${op}")
   add_dependencies(programs lastbit-repro-${op})
 endforeach()
@@ -52,6 +61,7 @@ foreach(backend ${backends})
 endforeach()
 
 if(LASTBIT_TESTS)
+  add_subdirectory(formula)
   add_subdirectory(probe)
   add_subdirectory(testing)
   add_subdirectory(release)
