@@ -14,7 +14,7 @@ endif()
 # Where a chip lacks the instruction, these kernels are one trap (device/runtime/matrix.hpp).
 function(is_placeholder result kernel target)
   if((kernel MATCHES "on_matrix_unit$" AND NOT target MATCHES "^(sm_|gfx94)") OR
-     (kernel MATCHES "gemm_on_matrix_unit$" AND target MATCHES "^sm_8[0-8]"))
+     (kernel MATCHES "fp8_gemm_on_matrix_unit$" AND target MATCHES "^sm_8[0-8]"))
     set(${result} ON PARENT_SCOPE)
   else()
     set(${result} OFF PARENT_SCOPE)

@@ -13,13 +13,17 @@ set(portable_kernels
   runtime/counter.cu
   ops/attention/tiled.cu
   ops/beta/beta.cu
-  ops/fp8_gemm/tiled.cu
+  ops/gemm/tiled.cu
+  ops/gemm/widen.cu
   ops/quantile/quantile.cu
+  ops/quantize/quantize.cu
   ops/rankdata/rankdata.cu
+  ops/rms_norm/rms_norm.cu
+  ops/softmax/softmax.cu
   ops/sort/sort.cu)
 set(matrix_kernels
   ops/attention/matrix.cu
-  ops/fp8_gemm/matrix.cu)
+  ops/gemm/matrix.cu)
 
 # The host side of the operations, compiled once for all targets.
 lastbit_device_library(lastbit_device_ops
@@ -28,9 +32,12 @@ lastbit_device_library(lastbit_device_ops
   ops/unit_variant.cpp
   ops/attention/attention.cpp
   ops/beta/beta.cpp
-  ops/fp8_gemm/gemm.cpp
+  ops/gemm/gemm.cpp
   ops/quantile/quantile.cpp
+  ops/quantize/quantize.cpp
   ops/rankdata/rankdata.cpp
+  ops/rms_norm/rms_norm.cpp
+  ops/softmax/softmax.cpp
   ops/sort/sort.cpp)
 
 include(backends/Emulated.cmake)

@@ -2,9 +2,12 @@
 
 #include "device/ops/attention/attention.hpp"
 #include "device/ops/beta/beta.hpp"
-#include "device/ops/fp8_gemm/gemm.hpp"
+#include "device/ops/gemm/gemm.hpp"
 #include "device/ops/quantile/quantile.hpp"
+#include "device/ops/quantize/quantize.hpp"
 #include "device/ops/rankdata/rankdata.hpp"
+#include "device/ops/rms_norm/rms_norm.hpp"
+#include "device/ops/softmax/softmax.hpp"
 
 namespace lastbit::device {
 
@@ -15,16 +18,21 @@ std::vector<lastbit_kernel> kernels_for(const std::vector<MatrixUnit>& units) {
                       "Merge sort of each slice, then bisection for ties"),
       beta_kernel(), betaln_kernel()};
   for (const char* op : {"fp8_gemm", "fp8_gemm_batched", "fp8_gemm_grouped"}) {
-    kernels.push_back(tiled_gemm_kernel(op));
+    kernels.push_back(tiled_fp8_gemm_kernel(op));
     for (const MatrixUnit unit : units) {
       if (unit == MatrixUnit::a100) continue;  // it has no FP8
       for (const bool promoted : {true, false})
-        kernels.push_back(matrix_gemm_kernel(op, unit, promoted));
+        kernels.push_back(matrix_fp8_gemm_kernel(op, unit, promoted));
     }
   }
   kernels.push_back(tiled_attention_kernel());
   kernels.push_back(split_kv_attention_kernel());
   for (const MatrixUnit unit : units) kernels.push_back(matrix_attention_kernel(unit));
+  for (const char* op : {"gemm", "gemm_grouped"}) {
+    kernels.push_back(tiled_gemm_kernel(op));
+    for (const MatrixUnit unit : units) kernels.push_back(matrix_gemm_kernel(op, unit));
+  }
+  kernels.insert(kernels.end(), {quantize_kernel(), softmax_kernel(), rms_norm_kernel()});
   return kernels;
 }
 

@@ -8,6 +8,7 @@
 namespace lastbit::device {
 
 inline constexpr const char* wide_formats = "f64 f32 f16 bf16";
+inline constexpr const char* activation_formats = "f32 f16 bf16";
 
 // A kernel under the contract `strict` that takes any strides and can be captured in a graph.
 inline lastbit_kernel strict_kernel(const char* op, decltype(lastbit_kernel::run) run,

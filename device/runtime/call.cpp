@@ -32,18 +32,37 @@ int choice(const lastbit_call& call, const char* name,
   return static_cast<int>(found - choices.begin());
 }
 
+int64_t block_length(const lastbit_param& block, int axis, int64_t length) {
+  if (block.count != 2) fail(std::string(block.name) + " must be [rows, columns]");
+  const double given = block.numbers[axis];
+  return given >= 1 && given < static_cast<double>(length) ? static_cast<int64_t>(given)
+                                                           : std::max<int64_t>(length, 1);
+}
+
 Format format_of(const lastbit_tensor& tensor) {
   struct Known {
     uint8_t code, bits;
     Format format;
   };
-  static constexpr Known known[] = {
-      {LASTBIT_CODE_FLOAT, 64, Format::f64},        {LASTBIT_CODE_FLOAT, 32, Format::f32},
-      {LASTBIT_CODE_FLOAT, 16, Format::f16},        {LASTBIT_CODE_BFLOAT, 16, Format::bf16},
-      {LASTBIT_CODE_E4M3, 8, Format::e4m3},         {LASTBIT_CODE_E5M2, 8, Format::e5m2},
-      {LASTBIT_CODE_E4M3FNUZ, 8, Format::e4m3fnuz}, {LASTBIT_CODE_E5M2FNUZ, 8, Format::e5m2fnuz},
-      {LASTBIT_CODE_INT, 32, Format::i32},          {LASTBIT_CODE_INT, 64, Format::i64},
-      {LASTBIT_CODE_BOOL, 8, Format::boolean}};
+  static constexpr Known known[] = {{LASTBIT_CODE_FLOAT, 64, Format::f64},
+                                    {LASTBIT_CODE_FLOAT, 32, Format::f32},
+                                    {LASTBIT_CODE_FLOAT, 16, Format::f16},
+                                    {LASTBIT_CODE_BFLOAT, 16, Format::bf16},
+                                    {LASTBIT_CODE_E4M3, 8, Format::e4m3},
+                                    {LASTBIT_CODE_E5M2, 8, Format::e5m2},
+                                    {LASTBIT_CODE_E4M3FNUZ, 8, Format::e4m3fnuz},
+                                    {LASTBIT_CODE_E5M2FNUZ, 8, Format::e5m2fnuz},
+                                    {LASTBIT_CODE_E2M1, 4, Format::e2m1},
+                                    {LASTBIT_CODE_E8M0, 8, Format::e8m0},
+                                    {LASTBIT_CODE_INT, 8, Format::i8},
+                                    {LASTBIT_CODE_UINT, 8, Format::u8},
+                                    {LASTBIT_CODE_INT, 16, Format::i16},
+                                    {LASTBIT_CODE_UINT, 16, Format::u16},
+                                    {LASTBIT_CODE_INT, 32, Format::i32},
+                                    {LASTBIT_CODE_UINT, 32, Format::u32},
+                                    {LASTBIT_CODE_INT, 64, Format::i64},
+                                    {LASTBIT_CODE_UINT, 64, Format::u64},
+                                    {LASTBIT_CODE_BOOL, 8, Format::boolean}};
   for (const Known& type : known)
     if (type.code == tensor.dtype.code && type.bits == tensor.dtype.bits) return type.format;
   decline("no kernel reads type code " + std::to_string(tensor.dtype.code) + " with " +
@@ -66,9 +85,15 @@ bool lies_in_chunks(const lastbit_call& call, const char* name) {
 }
 
 void require_fp8(const lastbit_call& call, const char* name) {
-  const Format format = format_of(tensor(call, name));
-  if (format < Format::e4m3 || format > Format::e5m2fnuz)
+  if (!is_fp8(format_of(tensor(call, name))))
     decline(std::string(name) + " must have an FP8 format");
+}
+
+View<1> row_view(const lastbit_call& call, const char* name) {
+  const lastbit_tensor* found = lastbit_find_tensor(&call, name);
+  if (found == nullptr) return {};
+  if (found->ndim == 0) fail(std::string(name) + " has no axis");
+  return {buffer_of(*found), {found->strides[found->ndim - 1]}};
 }
 
 void Workspace::require() const {

@@ -18,6 +18,17 @@ double number(const lastbit_call& call, const char* name);
 // The place of a string parameter's value among `choices`.
 int choice(const lastbit_call& call, const char* name,
            std::initializer_list<std::string_view> choices);
+// One side of a parameter `[rows, columns]`, from 1 to the axis's length. -1 is the whole axis.
+int64_t block_length(const lastbit_param& block, int axis, int64_t length);
+
+inline bool has_tensor(const lastbit_call& call, const char* name) {
+  return lastbit_find_tensor(&call, name) != nullptr;
+}
+
+// The length of an axis, where -1 is the last. A tensor of lower rank has the length 1 there.
+inline int64_t extent(const lastbit_tensor& tensor, int axis) {
+  return tensor.ndim + axis < 0 ? 1 : tensor.shape[tensor.ndim + axis];
+}
 
 // Declines a type that no kernel reads.
 Format format_of(const lastbit_tensor& tensor);
@@ -62,6 +73,24 @@ void add_axis(Walk<tensors>& walk, int64_t length, typename Walk<tensors>::Offse
   walk.shape[walk.rank - 1] *= length;
   walk.strides[walk.rank - 1] = strides;
 }
+
+// The starts of the rows along the last axis, in tensors of the first one's shape. An absent
+// tensor's offsets are zero.
+template <int tensors>
+Walk<tensors> walk_of_rows(const lastbit_call& call, const char* const (&names)[tensors]) {
+  const lastbit_tensor& first = tensor(call, names[0]);
+  Walk<tensors> walk = scalar_walk<tensors>();
+  for (int axis = 0; axis + 1 < first.ndim; ++axis) {
+    typename Walk<tensors>::Offsets strides{};
+    for (int t = 0; t < tensors; ++t)
+      if (has_tensor(call, names[t])) strides.of[t] = tensor(call, names[t]).strides[axis];
+    add_axis(walk, first.shape[axis], strides);
+  }
+  return walk;
+}
+
+// The named tensor's last axis. An absent one has no data.
+View<1> row_view(const lastbit_call& call, const char* name);
 
 // Hands out a call's workspace in aligned pieces. Before there is one, it only adds up their sizes.
 class Workspace {

@@ -41,13 +41,62 @@ LASTBIT_DEVICE float decode_f16(uint32_t bits) {
   return reinterpret<float>((bits & 0x8000U) << 16 | wide);
 }
 
+// FP8 or e2m1.
+struct NarrowLayout {
+  int fraction_bits, bias;
+  uint32_t sign_bit, largest;  // patterns
+};
+
+LASTBIT_DEVICE NarrowLayout layout_of(Format format) {
+  if (format == Format::e2m1) return {1, 1, 0x8, 0x7};
+  if (format == Format::e4m3) return {3, 7, 0x80, 0x7e};
+  if (format == Format::e5m2) return {2, 15, 0x80, 0x7b};
+  if (format == Format::e4m3fnuz) return {3, 8, 0x80, 0x7f};
+  return {2, 16, 0x80, 0x7f};
+}
+
+LASTBIT_DEVICE float largest_value(const NarrowLayout& layout) {
+  return reinterpret<float>(widen_magnitude(layout.largest, layout.fraction_bits, layout.bias));
+}
+
 LASTBIT_DEVICE float decode_fp8(uint32_t bits, Format format) {
   if (format == Format::e5m2) return decode_f16(bits << 8);
   const uint32_t magnitude = bits & 0x7fU;
   if (is_fnuz(format) ? bits == 0x80U : magnitude == 0x7fU) return quiet_nan<float>();
-  const int bias = format == Format::e4m3 ? 7 : format == Format::e4m3fnuz ? 8 : 16;
-  const uint32_t wide = widen_magnitude(magnitude, is_e5m2_pair(format) ? 2 : 3, bias);
+  const NarrowLayout layout = layout_of(format);
+  const uint32_t wide = widen_magnitude(magnitude, layout.fraction_bits, layout.bias);
   return reinterpret<float>((bits & 0x80U) << 24 | wide);
+}
+
+LASTBIT_DEVICE float decode_e2m1(uint32_t bits) {
+  return reinterpret<float>((bits & 0x8U) << 28 | widen_magnitude(bits & 0x7U, 1, 1));
+}
+
+LASTBIT_DEVICE float decode_e8m0(uint32_t bits) {
+  if (bits == 0xffU) return quiet_nan<float>();
+  return bits == 0 ? 0x1p-127F : reinterpret<float>(bits << 23);
+}
+
+// To FP8 or e2m1: nearest, ties to even, and saturating. `value` is not NaN.
+LASTBIT_DEVICE uint32_t encode_narrow(float value, Format format) {
+  const NarrowLayout layout = layout_of(format);
+  const int dropped = 23 - layout.fraction_bits;
+  const auto bits = reinterpret<uint32_t>(value);
+  const uint32_t magnitude = bits & 0x7fffffffU;
+  const uint32_t rebias = static_cast<uint32_t>(127 - layout.bias) << 23;
+  uint32_t code = 0;
+  if (magnitude < rebias + (1U << 23)) {
+    // Adding this leaves f32's last place at the spacing of the format's subnormals.
+    const uint32_t anchor = rebias + (static_cast<uint32_t>(1 + dropped) << 23);
+    code =
+        reinterpret<uint32_t>(reinterpret<float>(magnitude) + reinterpret<float>(anchor)) - anchor;
+  } else {
+    const uint32_t rebiased = magnitude - rebias;
+    code = (rebiased + (1U << (dropped - 1)) - 1 + (rebiased >> dropped & 1)) >> dropped;
+  }
+  // In the fnuz formats the pattern of -0 is NaN.
+  const bool negative = bits != magnitude && (code != 0 || !is_fnuz(format));
+  return smaller(code, layout.largest) | (negative ? layout.sign_bit : 0);
 }
 
 // To f16 or bf16: nearest, ties to even.
@@ -107,6 +156,29 @@ template <class T>
 LASTBIT_DEVICE T load_any(const Buffer& from, int64_t offset) {
   if (from.format <= Format::bf16) return load<T>(from, offset);
   return decode_fp8(load_byte(from, offset), from.format);
+}
+
+// From any integer type, where an int holds the value.
+LASTBIT_DEVICE int load_integer(const Buffer& from, int64_t offset) {
+  if (from.format <= Format::u8) {
+    const int byte = load_byte(from, offset);
+    return from.format == Format::i8 ? (byte ^ 0x80) - 0x80 : byte;
+  }
+  if (from.format <= Format::u16) {
+    const int half = static_cast<const uint16_t*>(from.data)[offset];
+    return from.format == Format::i16 ? (half ^ 0x8000) - 0x8000 : half;
+  }
+  if (from.format <= Format::u32) return static_cast<const std::int32_t*>(from.data)[offset];
+  return static_cast<int>(static_cast<const int64_t*>(from.data)[offset]);
+}
+
+// An element or a scale of a quantised tensor: from a float format, e2m1, e8m0 or an integer type.
+LASTBIT_DEVICE float load_quantized(const Buffer& from, int64_t offset) {
+  if (from.format < Format::e2m1) return load_any<float>(from, offset);
+  if (from.format == Format::e2m1)
+    return decode_e2m1(load_byte(from, offset >> 1) >> (offset & 1) * 4);
+  if (from.format == Format::e8m0) return decode_e8m0(load_byte(from, offset));
+  return static_cast<float>(load_integer(from, offset));
 }
 
 // From I32 or I64. The host cannot check a count in device memory, so it is held to [0, most].

@@ -21,8 +21,19 @@ using std::uint64_t;
 using std::uint8_t;
 
 // clang-format off
-enum class Format : uint8_t { f64, f32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, i32, i64, boolean };
+enum class Format : uint8_t {
+  f64, f32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, e2m1, e8m0,
+  i8, u8, i16, u16, i32, u32, i64, u64, boolean
+};
 // clang-format on
+
+LASTBIT_ANYWHERE bool is_half(Format format) {
+  return format == Format::f16 || format == Format::bf16;
+}
+
+LASTBIT_ANYWHERE bool is_fp8(Format format) {
+  return format >= Format::e4m3 && format <= Format::e5m2fnuz;
+}
 
 LASTBIT_ANYWHERE bool is_fnuz(Format format) {
   return format == Format::e4m3fnuz || format == Format::e5m2fnuz;
