@@ -11,8 +11,11 @@
 namespace lastbit {
 namespace {
 
+constexpr std::string_view probed_formats = "f32, f16, bf16 or an FP8 format";
+
 struct Options {
   BackendOptions backends;
+  std::string op;
   std::string dtype;
   std::string out;
   std::uint64_t seed = 1;
@@ -29,21 +32,40 @@ Backend choose_backend(const BackendOptions& options) {
   throw std::runtime_error(fmt::format("back end {} {}", last.name, describe_absence(last)));
 }
 
-std::size_t choose_kernel(const BackendInfo& backend, const std::vector<std::string>& wanted,
+// The kernel's first format that the probe has designs for.
+std::optional<DType> default_format(const KernelInfo& kernel) {
+  const Operation& operation = operation_named(kernel.op);
+  const std::vector<DType> usual = {DType::bf16, DType::e4m3};
+  for (const DType format : kernel.formats.empty() ? usual : kernel.formats)
+    if (probe::can_probe(format) && passes_filter(operation.formats, format)) return format;
+  return std::nullopt;
+}
+
+// Kernels of two operations may share a name, and then the earlier operation's is meant.
+std::size_t choose_kernel(const BackendInfo& backend, const Options& options,
                           std::optional<DType> format) {
+  const std::vector<std::string>& wanted = options.backends.kernels;
   Names known;
   Names matching;
   std::size_t chosen = 0;
-  for (std::size_t i = 0; i < backend.kernels.size(); ++i) {
-    const KernelInfo& kernel = backend.kernels[i];
-    if (operation_named(kernel.op).plain_product == nullptr) continue;
-    known.push_back(kernel.name);
-    if (!passes_filter(wanted, kernel.name) || (format && !passes_filter(kernel.formats, *format)))
+  for (const Operation& operation : operations()) {
+    if (operation.plain_product == nullptr || (!options.op.empty() && operation.name != options.op))
       continue;
-    matching.push_back(kernel.name);
-    chosen = i;
+    const bool eligible =
+        matching.empty() && (!format || passes_filter(operation.formats, *format));
+    for (std::size_t i = 0; i < backend.kernels.size(); ++i) {
+      const KernelInfo& kernel = backend.kernels[i];
+      if (kernel.op != operation.name) continue;
+      if (std::ranges::find(known, kernel.name) == known.end()) known.push_back(kernel.name);
+      if (!eligible || !passes_filter(wanted, kernel.name) ||
+          (format && !passes_filter(kernel.formats, *format)))
+        continue;
+      matching.push_back(kernel.name);
+      chosen = i;
+    }
   }
-  if (known.empty()) reject("{} has no GEMM kernel", backend.name);
+  if (known.empty())
+    reject("{} has no {} kernel", backend.name, options.op.empty() ? "GEMM" : options.op);
   for (const std::string& name : wanted) position_of("GEMM kernel", name, known);
   if (matching.empty())
     reject("no chosen GEMM kernel of {} takes {}", backend.name, name_of(*format));
@@ -53,21 +75,19 @@ std::size_t choose_kernel(const BackendInfo& backend, const std::vector<std::str
   return chosen;
 }
 
-DType first_fp8_format(const KernelInfo& kernel) {
-  if (kernel.formats.empty()) return DType::e4m3;
-  const auto found = std::ranges::find_if(kernel.formats, is_fp8);
-  if (found == kernel.formats.end()) reject("the kernel takes no FP8 format");
-  return *found;
-}
-
 int run(const Options& options) {
   const auto wanted =
       options.dtype.empty() ? std::nullopt : std::optional(format_named(options.dtype));
-  if (wanted && !is_fp8(*wanted)) reject("--dtype takes an FP8 format, not {}", name_of(*wanted));
+  if (wanted && !probe::can_probe(*wanted))
+    reject("--dtype takes {}, not {}", probed_formats, name_of(*wanted));
+  if (!options.op.empty() && operation_named(options.op).plain_product == nullptr)
+    reject("--op takes a single matrix product, not {}", options.op);
   const Backend backend = choose_backend(options.backends);
-  const std::size_t position = choose_kernel(backend.info, options.backends.kernels, wanted);
+  const std::size_t position = choose_kernel(backend.info, options, wanted);
   const KernelInfo& kernel = backend.info.kernels[position];
-  const DType input = wanted ? *wanted : first_fp8_format(kernel);
+  const std::optional<DType> format = wanted ? wanted : default_format(kernel);
+  if (!format) reject("the kernel does not take {}", probed_formats);
+  const DType input = *format;
   const std::string origin = fmt::format("{} {} in {} ({})", backend.info.name,
                                          kernel.name.empty() ? kernel.op : kernel.name,
                                          name_of(input), backend.info.execution);
@@ -75,7 +95,8 @@ int run(const Options& options) {
   const std::unique_ptr<Session> session = backend.connect();
   probe::Inference inference;
   try {
-    inference = probe::infer(probe::gemm_target(*session, position, input), options.seed);
+    inference =
+        probe::infer(probe::gemm_target(*session, position, input, kernel.op), options.seed);
   } catch (const probe::KernelFailed& failure) {
     fmt::print(stderr, "lastbit: {} failed: {}\n", one_line(origin), one_line(failure.what()));
     return exit_status(Status::fail);
@@ -98,12 +119,14 @@ int run(const Options& options) {
 }  // namespace
 
 Command probe_command() {
-  return {"probe", "Works out how an FP8 GEMM kernel accumulates, and writes its contract",
+  return {"probe", "Works out how a GEMM kernel accumulates, and writes its contract",
           [](Arguments& arguments) {
             const auto options = std::make_shared<Options>();
             options->backends.declare(arguments);
+            arguments.add("--op", options->op, "NAME",
+                          "The kernel's operation (default: the first that has such a kernel)");
             arguments.add("--dtype", options->dtype, "T",
-                          "An FP8 format (default: the kernel's first)");
+                          "f32, f16, bf16 or an FP8 format (default: the kernel's first)");
             arguments.add("--seed", options->seed, "Seeds the random dot products (default: 1)");
             arguments.add("--out", options->out, "FILE.toml",
                           "Where to write the contract (default: standard output)");

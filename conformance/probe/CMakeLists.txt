@@ -2,4 +2,4 @@
 lastbit_test(probe_test
   SOURCES captures_test.cpp infer_test.cpp probe_command_test.cpp
   LIBRARIES lastbit_conformance lastbit_matrix_unit
-  DEPENDS lastbit-worker lastbit-catalogue)
+  DEPENDS lastbit-worker lastbit-catalogue lastbit-backend-emulated)

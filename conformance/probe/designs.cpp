@@ -19,7 +19,7 @@ Term term(Index position, int exponent, double x = 1, double y = 1) {
 
 Dots Designer::leading() const {
   // The square of the least significand above 1 reaches deepest below its exponent.
-  const double fine = 1 + std::ldexp(1, -format_.fraction_bits);
+  const double fine = 1 + std::ldexp(1, -fraction_bits());
   Dots dots;
   const auto add = [&](std::vector<Term> terms) {
     dots.push_back({short_length, std::move(terms)});
@@ -41,7 +41,7 @@ Dots Designer::leading() const {
 }
 
 Dots Designer::block_edges() const {
-  const double fine = 1 + std::ldexp(1, -format_.fraction_bits);
+  const double fine = 1 + std::ldexp(1, -fraction_bits());
   Dots dots;
   for (Index edge = 4; edge < short_length; edge *= 2)
     for (const Index position : {edge - 2, edge - 1, edge})
@@ -51,7 +51,7 @@ Dots Designer::block_edges() const {
 }
 
 double Designer::random_significand() {
-  return 1 + std::ldexp(below(Index{1} << format_.fraction_bits), -format_.fraction_bits);
+  return 1 + std::ldexp(below(Index{1} << fraction_bits()), -fraction_bits());
 }
 
 std::vector<Index> Designer::random_positions(Index first, Index end, Index count) {
@@ -126,8 +126,22 @@ Dots Designer::exact_in_f32(Index length, int count) {
 }
 
 Dots Designer::subnormal() const {
-  const double least = format_.min_subnormal();
-  return {{short_length, {{0, least, 1}}}, {short_length, {{0, 1, least}}}};
+  // A unit aligns a subnormal as the least normal number, so a wide format's must not lie far
+  // below.
+  const bool fp8 = is_fp8(format_.dtype);
+  const double small = fp8 ? format_.min_subnormal() : format_.min_normal() / 8;
+  const double factor = fp8 ? 1 : 1 / format_.min_normal();
+  Dots dots = {{short_length, {{0, small, factor}}}, {short_length, {{0, factor, small}}}};
+  if (format_.min_normal() < 0x1p-64) dots.push_back({short_length, {{0, 0x1p-64, 0x1p-64}}});
+  return dots;
+}
+
+Dots Designer::last_bit(int bits) {
+  // Alternating bits, so that two narrow parts cannot hold the operand between them.
+  const double rest = std::ldexp(std::floor(std::ldexp(4.0 / 3, bits - 1)), 1 - bits);
+  const double whole = rest + std::ldexp(1, -bits);
+  return {{short_length, {{0, whole, 1}, {1, -rest, 1}}},
+          {short_length, {{0, 1, whole}, {1, 1, -rest}}}};
 }
 
 }  // namespace lastbit::probe

@@ -15,6 +15,7 @@ struct KernelFailed : std::runtime_error {
 
 // Uses the widest output format that the kernel takes. `session` must outlive the target. This and
 // the target throw KernelFailed, or std::runtime_error if the kernel declines a case.
-Target gemm_target(Session& session, std::size_t kernel, DType input);
+// `op` is the kernel's operation: by default, the first plain product that takes `input`.
+Target gemm_target(Session& session, std::size_t kernel, DType input, std::string_view op = {});
 
 }  // namespace lastbit::probe

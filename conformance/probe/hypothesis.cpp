@@ -63,8 +63,10 @@ double widened_step(const Hypothesis& unit, Terms terms, double c) {
 }
 
 double cdna3_step(const Hypothesis& unit, Terms terms, double c) {
-  const AlignedSum even = aligned_sum(unit, terms, 0, 1, 0);
-  const AlignedSum odd = aligned_sum(unit, terms, 0, 1, 1);
+  // Under a mask of 0 every term is even.
+  const Index mask = unit.paired ? 1 : 0;
+  const AlignedSum even = aligned_sum(unit, terms, 0, mask, 0);
+  const AlignedSum odd = aligned_sum(unit, terms, 0, mask, 1);
   const int product_unit = std::max(even.exponent, odd.exponent) - unit.aligned_bits;
   const double products = cut_down(even.sum, product_unit) + cut_down(odd.sum, product_unit);
   const int c_unit = std::max(product_unit, exponent_of(c) - unit.aligned_bits);

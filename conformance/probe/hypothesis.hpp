@@ -31,6 +31,7 @@ struct Hypothesis {
   Rounding rounding = Rounding::nearest;
   bool f16_accumulator = false;
   Index promotion_interval = 0;  // 0: never
+  bool paired = true;            // cdna3 sums the even and the odd products apart, as for FP8
 
   // The products that one step of the unit takes.
   Index step() const { return form == UnitForm::widened ? 2 * block : block; }

@@ -13,6 +13,7 @@ using Hypotheses = std::vector<Hypothesis>;
 
 constexpr int max_block = 128;
 constexpr int least_bits = 6;
+constexpr int f32_bits = 23;
 constexpr int most_aligned_bits = 29;  // e5m2's designs see one bit further
 constexpr Index max_interval = long_length / 2;
 constexpr int max_checks = 4;
@@ -26,7 +27,7 @@ Index least_interval(const Hypothesis& unit) { return std::max(unit.step(), lead
 void add_widths(Hypothesis unit, Hypotheses& all) {
   for (int aligned = least_bits; aligned <= most_aligned_bits + 1; ++aligned) {
     unit.aligned_bits = aligned > most_aligned_bits ? all_bits : aligned;
-    for (unit.result_bits = least_bits; unit.result_bits <= 23; ++unit.result_bits)
+    for (unit.result_bits = least_bits; unit.result_bits <= f32_bits; ++unit.result_bits)
       for (const Rounding rounding : {Rounding::toward_zero, Rounding::nearest}) {
         unit.rounding = rounding;
         all.push_back(unit);
@@ -39,12 +40,13 @@ void add_widths(Hypothesis unit, Hypotheses& all) {
 
 // The leading designs see only whether the first block is promoted at once, so two intervals
 // stand for all.
-Hypotheses first_hypotheses() {
+Hypotheses first_hypotheses(DType input) {
   Hypotheses all;
   for (const UnitForm form : {UnitForm::aligned, UnitForm::widened, UnitForm::cdna3})
     for (int block = form == UnitForm::aligned ? 1 : 4; block <= max_block; block *= 2) {
       Hypothesis unit{.form = form, .block = block};
-      if (unit.step() > max_block) continue;
+      if (unit.step() > max_block || (form == UnitForm::widened && !is_fp8(input))) continue;
+      if (form == UnitForm::cdna3) unit.paired = is_fp8(input);
       add_widths(unit, all);
       unit.promotion_interval = least_interval(unit);
       add_widths(unit, all);
@@ -80,7 +82,13 @@ class Search {
       : target_(target), output_(format_of(target.output)), designer_(target.input, seed) {}
 
   Inference run() {
-    if (probe_subnormals() && !find_model()) check_plain_f32();
+    found_.input = target_.input;
+    if (!probe_subnormals() || !probe_operands()) return found_;
+    if (!find_model()) {
+      check_plain_f32();
+    } else if (target_.input == DType::f32) {
+      require_wide_unit();
+    }
     return found_;
   }
 
@@ -105,23 +113,49 @@ class Search {
   }
 
   bool probe_subnormals() {
-    const std::vector<double> results = observe(designer_.subnormal());
-    const double exact = format_of(target_.input).min_subnormal();
-    for (const double result : results) {
-      found_.flushes_subnormals |= result == 0;
-      if (result == 0 || result == exact) continue;
-      found_.reason = fmt::format("the single product {:a} * 1 came out as {:a}", exact, result);
+    const Dots dots = designer_.subnormal();
+    const std::vector<double> results = observe(dots);
+    for (std::size_t i = 0; i < dots.size(); ++i) {
+      const Term& term = dots[i].terms.front();
+      if (results.at(i) == output_.round(term.a * term.b)) continue;
+      found_.flushes_subnormals |= results[i] == 0;
+      if (results[i] == 0) continue;
+      found_.reason = fmt::format("the single product {:a} * {:a} came out as {:a}", term.a, term.b,
+                                  results[i]);
       return false;
     }
     return true;
   }
 
+  bool probe_operands() {
+    if (target_.input != DType::f32) return true;
+    int& bits = found_.operand_bits;
+    const auto keeps = [&](int wanted) {
+      return observe(Designer::last_bit(wanted)) == std::vector(2, std::ldexp(1, -wanted));
+    };
+    for (bits = 0; bits < f32_bits && keeps(bits + 1);) ++bits;
+    if (bits >= tf32_fraction_bits) return true;
+    found_.reason = fmt::format("an f32 operand keeps {} fraction bits, and even TF32 has {}", bits,
+                                tf32_fraction_bits);
+    return false;
+  }
+
+  // A contract has no unit for f32 operands, so f32's own bound must cover the one that was found.
+  void require_wide_unit() {
+    const Hypothesis& unit = found_.model;
+    const int bits = std::min(unit.aligned_bits, unit.result_bits);
+    if (bits >= f32_bits) return;
+    found_.outcome = Outcome::no_fit;
+    found_.reason = fmt::format("its sums of f32 operands keep only {} fraction bits", bits);
+  }
+
   bool find_model() {
-    fitting_ = first_hypotheses();
+    fitting_ = first_hypotheses(target_.input);
     eliminate(designer_.leading());
     add_intervals(fitting_, 0, short_length);
     eliminate(designer_.block_edges());
     eliminate(designer_.random(short_length, 128));
+    if (!fitting_.empty()) found_.short_model = most_cautious(fitting_);
     add_intervals(fitting_, short_length, max_interval);
     eliminate(designer_.random(long_length, 32));
 
@@ -134,6 +168,7 @@ class Search {
       if (std::ranges::find(fitting_, chosen) == fitting_.end()) continue;
       found_.outcome = Outcome::modelled;
       found_.model = chosen;
+      found_.short_model.reset();
       found_.models_that_fit = std::ssize(fitting_);
       found_.dots_checked = found_.dots_run - before;
       return true;
@@ -185,6 +220,10 @@ class Search {
 };
 
 }  // namespace
+
+bool can_probe(DType input) {
+  return is_fp8(input) || input == DType::f16 || input == DType::bf16 || input == DType::f32;
+}
 
 Inference infer(const Target& target, std::uint64_t seed) { return Search(target, seed).run(); }
 

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "conformance/probe/designs.hpp"
 
 namespace lastbit::probe {
+
+// FP8, f16, bf16 or f32.
+bool can_probe(DType input);
 
 struct Target {
   DType input = DType::e4m3;
@@ -30,6 +34,11 @@ struct Inference {
   Index dots_run = 0;
   Index dots_checked = 0;  // fresh ones, drawn after the answer was chosen
   std::string reason;      // for no_fit
+  DType input = DType::e4m3;
+  // For an f32 input: the fraction bits of an operand that reach its product.
+  int operand_bits = 23;
+  // For plain_f32: a model that fits short sums alone, as when a long K is split among blocks.
+  std::optional<Hypothesis> short_model;
 };
 
 // A pure function of the target's results.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <span>
 
+#include "conformance/probe/explain.hpp"
 #include "device/runtime/matrix_unit/matrix_unit.hpp"
 
 namespace lastbit::probe {
@@ -65,6 +66,10 @@ void expect_recovered(const Model& model, Index interval, const Inference& found
   EXPECT_EQ(found.dots_checked, 256);
 }
 
+Contract contract_of(const Inference& inference) {
+  return parse_contract(contract_text(inference, "a test", false), "probed");
+}
+
 float pairwise(std::span<const Term> terms) {
   if (terms.size() == 1) return static_cast<float>(terms[0].a * terms[0].b);
   return pairwise(terms.first(terms.size() / 2)) + pairwise(terms.subspan(terms.size() / 2));
@@ -106,6 +111,65 @@ TEST(Probe, RecoversTheOtherFormsAndAnF16Accumulator) {
 
   const Model half = with_f16_accumulator(matrix_unit::ada_fp8);
   expect_recovered(half, 0, infer_unit(half, 0, DType::e5m2));
+}
+
+TEST(Probe, RecoversThe16BitUnits) {
+  for (const DType input : {DType::f16, DType::bf16})
+    for (const Model& model : {matrix_unit::volta_f16, matrix_unit::ampere_16bit,
+                               matrix_unit::hopper_16bit, matrix_unit::cdna3_16bit}) {
+      SCOPED_TRACE(testing::Message() << name_of(input) << " in blocks of " << model.block);
+      const Inference found = infer_unit(model, 0, input);
+      expect_recovered(model, 0, found);
+      EXPECT_EQ(contract_of(found).half_unit.value().block, model.block);
+      EXPECT_FALSE(contract_of(found).fp8_unit);
+    }
+  const Model half = with_f16_accumulator(matrix_unit::ampere_16bit);
+  expect_recovered(half, 0, infer_unit(half, 0, DType::f16, DType::f16));
+}
+
+TEST(Probe, TellsTf32FromF32) {
+  for (const Model& model :
+       {matrix_unit::ampere_tf32, matrix_unit::hopper_tf32, matrix_unit::cdna3_xf32}) {
+    const Inference found = infer_unit(model, 0, DType::f32);
+    expect_recovered(model, 0, found);
+    EXPECT_EQ(found.operand_bits, 10);
+    EXPECT_TRUE(contract_of(found).gemm.tf32_operands);
+    EXPECT_FALSE(contract_of(found).half_unit);
+  }
+  const Inference whole = infer(target_of(forward, DType::f32), 1);
+  EXPECT_EQ(whole.model, Hypothesis{});
+  EXPECT_FALSE(contract_of(whole).gemm.tf32_operands);
+}
+
+TEST(Probe, WritesNoContractForF32ThatKeepsLessThanTf32) {
+  const auto with_b_in_bf16 = [](Dot dot) {
+    for (Term& term : dot.terms) term.b = format_of(DType::bf16).round(term.b);
+    return forward(dot);
+  };
+  const Inference operands = infer(target_of(with_b_in_bf16, DType::f32), 1);
+  EXPECT_EQ(operands.outcome, Outcome::no_fit);
+  EXPECT_THAT(operands.reason, HasSubstr("keeps 7 fraction bits"));
+
+  const Inference sums = infer_unit(matrix_unit::ada_fp8, 0, DType::f32);
+  EXPECT_EQ(sums.outcome, Outcome::no_fit);
+  EXPECT_THAT(sums.reason, HasSubstr("only 13 fraction bits"));
+}
+
+TEST(Probe, NoticesAFlushedResult) {
+  const auto flushed = [](const Dot& dot) {
+    return std::isnormal(forward(dot)) ? forward(dot) : 0;
+  };
+  EXPECT_TRUE(infer(target_of(flushed, DType::bf16), 1).flushes_subnormals);
+}
+
+TEST(Probe, NamesTheUnitUnderASplitOfK) {
+  const auto split = [](const Dot& dot) {
+    return on_unit(matrix_unit::hopper_16bit, dot.length > 1024 ? dot.length / 4 : 0, DType::bf16,
+                   dot);
+  };
+  const Inference found = infer(target_of(split, DType::bf16), 1);
+  EXPECT_EQ(found.outcome, Outcome::plain_f32);
+  EXPECT_THAT(explain(found), HasSubstr("keeps 25 bits"));
 }
 
 TEST(Probe, SeesThroughABf16Output) {

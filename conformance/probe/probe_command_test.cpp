@@ -13,6 +13,7 @@ namespace {
 using testing::HasSubstr;
 
 constexpr const char* catalogue = LASTBIT_BINARY_DIR "/backends/audit/lastbit-catalogue.so";
+constexpr const char* emulated = LASTBIT_BINARY_DIR "/backends/lastbit-emulated.so";
 
 class ProbeCommand : public testing::Test {
  protected:
@@ -22,8 +23,9 @@ class ProbeCommand : public testing::Test {
   }
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
-  int run(const std::string& command, std::vector<std::string> arguments) {
-    arguments.insert(arguments.begin(), {command, "--plugin", catalogue});
+  int run(const std::string& command, std::vector<std::string> arguments,
+          const std::string& plugin = catalogue) {
+    arguments.insert(arguments.begin(), {command, "--plugin", plugin});
     testing::internal::CaptureStderr();
     testing::internal::CaptureStdout();
     const int status = run_subcommand(commands(), arguments);
@@ -57,6 +59,21 @@ TEST_F(ProbeCommand, FindsTheUnitOfEachShippedContract) {
     EXPECT_EQ(found.rounding, expected.rounding);
     EXPECT_EQ(probed.gemm.promotion_interval, 0);
     EXPECT_FALSE(probed.verified());
+  }
+}
+
+TEST_F(ProbeCommand, ChoosesBetweenKernelsOfOneNameByFormatOrOperation) {
+  const auto probed = [&](std::vector<std::string> arguments) {
+    arguments.insert(arguments.end(), {"--kernel", "mma-promoted-ada"});
+    EXPECT_EQ(run("probe", arguments, emulated), 0) << messages_;
+    return parse_contract(output_, "probed");
+  };
+  EXPECT_EQ(probed({}).fp8_unit.value().aligned_bits, 13);
+  EXPECT_THAT(messages_, HasSubstr("in e4m3"));
+  for (const Contract& contract : {probed({"--dtype", "bf16"}), probed({"--op", "gemm"})}) {
+    EXPECT_EQ(contract.half_unit.value().block, 8);
+    EXPECT_EQ(contract.half_unit.value().aligned_bits, 24);
+    EXPECT_EQ(contract.gemm.promotion_interval, 128);
   }
 }
 
@@ -103,7 +120,8 @@ TEST_F(ProbeCommand, NamesWhatIsWrongWithItsArguments) {
   };
   expect_rejected({}, "give --kernel");
   expect_rejected({"--kernel", "sound/h10"}, "sound/h100");
-  expect_rejected({"--kernel", "sound/h100", "--dtype", "f16"}, "FP8");
+  expect_rejected({"--kernel", "sound/h100", "--dtype", "f64"}, "FP8");
+  expect_rejected({"--kernel", "sound/h100", "--op", "beta"}, "matrix product");
   expect_rejected({"--kernel", "sound/h100", "--dtype", "e4m3fnuz"}, "takes e4m3fnuz");
   expect_rejected({"--backend", "emulated"}, "one --backend or --plugin");
   expect_rejected({"--kernel", "sound/h100", "--out", folder_}, folder_.c_str());

@@ -36,7 +36,7 @@ class Vendor : public testing::Test {
     ASSERT_EQ(plugin_->name, name);
   }
 
-  // Why the first kernel declines `base` with `changes`. No device is open, so a case that the
+  // Why the kernel declines `base` with `changes`. No device is open, so a case that the
   // library would take ends at the check of the chip.
   std::string reason(const Tensors& base, Tensors changes = {}) const {
     changes.insert(base.begin(), base.end());
@@ -46,7 +46,7 @@ class Vendor : public testing::Test {
                          {.ndim = static_cast<int32_t>(tensor.shape.size()),
                           .dtype = tensor.dtype,
                           .shape = tensor.shape.data()}});
-    const lastbit_kernel& kernel = plugin_->kernels[0];
+    const lastbit_kernel& kernel = plugin_->kernels[kernel_];
     const lastbit_call call = {.op = kernel.op,
                                .inputs = tensors.data(),
                                .input_count = static_cast<int32_t>(tensors.size()),
@@ -58,6 +58,7 @@ class Vendor : public testing::Test {
   }
 
   const lastbit_plugin* plugin_ = nullptr;
+  int kernel_ = 0;
 };
 
 class Cublaslt : public Vendor {
@@ -82,6 +83,18 @@ TEST_F(Cublaslt, SaysWhyItDeclines) {
   EXPECT_THAT(reason(gemm, {{"bias", {f32, {8}}}}), HasSubstr("bf16 bias"));
   EXPECT_THAT(reason(gemm, {{"a_scale", {f32, {1}}}}), HasSubstr("cannot mix"));
   EXPECT_THAT(reason(gemm, {{"a", {e4m3, {0, 32}}}}), HasSubstr("empty"));
+}
+
+TEST_F(Cublaslt, SaysWhyItDeclinesA16BitGemm) {
+  while (std::string_view(plugin_->kernels[kernel_].op) != "gemm") ++kernel_;
+  const Tensors gemm = {
+      {"a", {bf16, {2, 3, 5}}}, {"b", {bf16, {2, 7, 5}}}, {"y", {f32, {2, 3, 7}}}};
+  EXPECT_THAT(reason(gemm, {{"bias", {f32, {2, 7}}}}), HasSubstr("matrix unit"));
+  EXPECT_THAT(reason(gemm, {{"bias", {bf16, {2, 7}}}}), HasSubstr("y's format"));
+  EXPECT_THAT(reason(gemm, {{"b", {e4m3, {2, 7, 5}}}}), HasSubstr("a's format"));
+  EXPECT_THAT(reason(gemm, {{"b_scale", {f32, {2, 7, 1}}}}), HasSubstr("no b_scale"));
+  EXPECT_THAT(reason(gemm, {{"rows", {i32, {2}}}}), HasSubstr("no rows"));
+  EXPECT_THAT(reason(gemm, {{"a", {bf16, {0, 3, 5}}}}), HasSubstr("empty"));
 }
 
 class Cudnn : public Vendor {

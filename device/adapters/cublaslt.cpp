@@ -1,4 +1,4 @@
-// The back end `cublaslt`: fp8_gemm through cublasLtMatmul.
+// The back end `cublaslt`: fp8_gemm, and gemm in 16 bits and TF32, through cublasLtMatmul.
 //
 // cuBLAS is column-major, so it computes the transpose of y. Our b is its A, transposed, and our a
 // is its B. That is the "TN" form which its FP8 kernels need, and the bias then runs along D's
@@ -38,7 +38,7 @@ cudaDataType_t type_of(const lastbit_tensor& tensor) {
     case Format::f32:
       return CUDA_R_32F;
     default:
-      decline("cuBLASLt's FP8 matmul has no f64 or fnuz types");
+      decline("cuBLASLt's matmul is given only f32, f16, bf16, e4m3 and e5m2");
   }
 }
 
@@ -47,10 +47,14 @@ struct Problem {
   cudaDataType_t a, b, y;
   std::optional<cudaDataType_t> bias;
   bool rowwise;
+  int64_t batch = 1;
 };
 
+// What a kernel asks of the library.
+enum class Mode : uint8_t { promoted_fp8, fast_fp8, wide };
+
 // The limits are those of cublasLtMatmul's documentation, under "To use FP8 kernels".
-Problem problem_of(const lastbit_call& call) {
+Problem fp8_problem_of(const lastbit_call& call) {
   const lastbit_tensor& a = tensor(call, "a");
   const lastbit_tensor& b = tensor(call, "b");
   const lastbit_tensor& y = tensor(call, "y");
@@ -70,6 +74,27 @@ Problem problem_of(const lastbit_call& call) {
   problem.rowwise = a_scales != 1 || b_scales != 1;
   if (problem.rowwise && (a_scales != problem.m || b_scales != problem.n))
     decline("cuBLASLt cannot mix a rowwise scale with a single one");
+  return problem;
+}
+
+Problem wide_problem_of(const lastbit_call& call) {
+  for (const char* name : {"a_scale", "b_scale", "a_global_scale", "b_global_scale", "rows"})
+    if (has_tensor(call, name))
+      decline(std::string("cuBLASLt's 16-bit and TF32 matmul has no ") + name);
+  const lastbit_tensor& a = tensor(call, "a");
+  const lastbit_tensor& b = tensor(call, "b");
+  if (format_of(b) != format_of(a)) decline("cuBLASLt needs b in a's format");
+  Problem problem{extent(a, -2), extent(b, -2), extent(a, -1),
+                  type_of(a),    type_of(b),    type_of(tensor(call, "y"))};
+  problem.batch = extent(a, -3);
+  if (problem.y != problem.a && problem.y != CUDA_R_32F)
+    decline("cuBLASLt gives y in a's format or in f32");
+  if (lastbit_element_count(&a) == 0 || problem.n == 0) decline("a matrix is empty");
+  if (const lastbit_tensor* bias = lastbit_find_tensor(&call, "bias")) {
+    if (format_of(*bias) != format_of(tensor(call, "y")))
+      decline("cuBLASLt needs the bias in y's format");
+    problem.bias = problem.y;
+  }
   return problem;
 }
 
@@ -122,53 +147,72 @@ void choose_algorithm(Plan& plan) {
   check(plan.choice.state, "cublasLtMatmulAlgoGetHeuristic's algorithm");
 }
 
-template <bool fast>
+void describe(cublasLtMatrixLayoutOpaque_t& layout, cudaDataType_t type, int64_t row_length,
+              int64_t rows, int64_t batch) {
+  LASTBIT_CUBLAS_CALL(MatrixLayoutInit, &layout, type, row_length, rows, row_length);
+  if (batch == 1) return;
+  if (batch > INT32_MAX) decline("cuBLASLt counts batches in 32 bits");
+  const auto count = static_cast<int32_t>(batch);
+  const int64_t stride = rows * row_length;
+  LASTBIT_CUBLAS_CALL(MatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+                      sizeof count);
+  LASTBIT_CUBLAS_CALL(MatrixLayoutSetAttribute, &layout,
+                      CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride);
+}
+
+template <Mode mode>
 std::unique_ptr<Plan> make_plan(const lastbit_call& call) {
-  const Problem problem = problem_of(call);
+  constexpr bool fp8 = mode != Mode::wide;
+  const Problem problem = fp8 ? fp8_problem_of(call) : wide_problem_of(call);
   require_chip(call);
   auto made = std::make_unique<Plan>();
   Plan& plan = *made;
-  LASTBIT_CUBLAS_CALL(MatmulDescInit, &plan.matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  LASTBIT_CUBLAS_CALL(MatmulDescInit, &plan.matmul,
+                      problem.a == CUDA_R_32F ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                      CUDA_R_32F);
   plan.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
-  plan.set<int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, fast ? 1 : 0);
+  plan.set<int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, mode == Mode::fast_fp8 ? 1 : 0);
   if (problem.rowwise) use_rowwise_scales(plan);
   if (problem.bias) {
     plan.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     plan.set<int32_t>(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, *problem.bias);
+    if (problem.batch > 1) plan.set<int64_t>(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, problem.n);
   }
-  plan.point_to(placeholder, placeholder, problem.bias ? placeholder : nullptr);
-  LASTBIT_CUBLAS_CALL(MatrixLayoutInit, &plan.a, problem.a, problem.k, problem.m, problem.k);
-  LASTBIT_CUBLAS_CALL(MatrixLayoutInit, &plan.b, problem.b, problem.k, problem.n, problem.k);
-  LASTBIT_CUBLAS_CALL(MatrixLayoutInit, &plan.y, problem.y, problem.n, problem.m, problem.n);
+  const void* scale = fp8 ? placeholder : nullptr;
+  plan.point_to(scale, scale, problem.bias ? placeholder : nullptr);
+  describe(plan.a, problem.a, problem.k, problem.m, problem.batch);
+  describe(plan.b, problem.b, problem.k, problem.n, problem.batch);
+  describe(plan.y, problem.y, problem.n, problem.m, problem.batch);
   choose_algorithm(plan);
   return made;
 }
 
-template <bool fast>
+template <Mode mode>
 Plan& plan_for(const lastbit_call& call) {
   static LastPlan<std::unique_ptr<Plan>> last;
-  return *last.of(call, make_plan<fast>);
+  return *last.of(call, make_plan<mode>);
 }
 
-template <bool fast>
+template <Mode mode>
 void supports(const lastbit_call* call) {
-  plan_for<fast>(*call);
+  plan_for<mode>(*call);
 }
 
-template <bool fast>
+template <Mode mode>
 void* take_scratch(const lastbit_call& call, Workspace& workspace) {
-  return workspace.take<std::byte>(static_cast<int64_t>(plan_for<fast>(call).choice.workspaceSize));
+  return workspace.take<std::byte>(static_cast<int64_t>(plan_for<mode>(call).choice.workspaceSize));
 }
 
-template <bool fast>
+template <Mode mode>
 void run(const lastbit_call* call) {
   Workspace workspace(*call);
-  void* scratch = take_scratch<fast>(*call, workspace);
+  void* scratch = take_scratch<mode>(*call, workspace);
   workspace.require();
-  Plan& plan = plan_for<fast>(*call);
-  const lastbit_tensor* bias = lastbit_find_tensor(call, "bias");
-  plan.point_to(tensor(*call, "a_scale").data, tensor(*call, "b_scale").data,
-                bias != nullptr ? bias->data : nullptr);
+  Plan& plan = plan_for<mode>(*call);
+  const auto data = [call](const char* name) {
+    return has_tensor(*call, name) ? tensor(*call, name).data : nullptr;
+  };
+  plan.point_to(data("a_scale"), data("b_scale"), data("bias"));
   const float alpha = 1;
   const float beta = 0;
   void* y = tensor(*call, "y").data;
@@ -178,22 +222,42 @@ void run(const lastbit_call* call) {
                       static_cast<cudaStream_t>(call->stream));
 }
 
+template <Mode mode>
+lastbit_kernel matmul_kernel(const char* formats, const char* description) {
+  return {.op = mode == Mode::wide ? "gemm" : "fp8_gemm",
+          .run = abi<run<mode>>,
+          .formats = formats,
+          .supports = abi<supports<mode>>,
+          .workspace_bytes = &workspace_bytes<take_scratch<mode>>,
+          .flags = LASTBIT_KERNEL_CAPTURABLE,
+          .description = description};
+}
+
 // NVIDIA does not say how often it promotes. On an H100 `lastbit probe` finds 128 products. Other
 // chips declare the unit's bound for the whole sum, which covers any promotion or split of K: each
 // replaces a step of the unit by an f32 addition, which errs less.
-template <bool fast>
-lastbit_kernel matmul_kernel(const Chip& chip) {
-  const bool probed = !fast && chip.unit == MatrixUnit::h100;
-  return for_chip({.op = "fp8_gemm",
-                   .run = abi<run<fast>>,
-                   .formats = "e4m3 e5m2",
-                   .supports = abi<supports<fast>>,
-                   .workspace_bytes = &workspace_bytes<take_scratch<fast>>,
-                   .flags = LASTBIT_KERNEL_CAPTURABLE,
-                   .description = fast ? "cublasLtMatmul with fast accumulation"
-                                       : "cublasLtMatmul with periodic promotion, its default"},
-                  chip, "cublaslt", fast ? "fast" : "promoted",
-                  probed ? "[gemm]\npromotion_interval = 128\n" : "");
+std::vector<lastbit_kernel> matmul_kernels() {
+  std::vector<lastbit_kernel> kernels;
+  const auto add = [&](const lastbit_kernel& kernel, const Chip& chip, const char* role,
+                       const char* terms) {
+    kernels.push_back(for_chip(kernel, chip, "cublaslt", role, terms));
+  };
+  for (const Chip& chip : nvidia_chips) {
+    if (chip.unit == MatrixUnit::a100) continue;  // it has no FP8
+    add(matmul_kernel<Mode::promoted_fp8>("e4m3 e5m2",
+                                          "cublasLtMatmul with periodic promotion, its default"),
+        chip, "promoted",
+        chip.unit == MatrixUnit::h100 ? "[gemm]\npromotion_interval = 128\n" : "");
+    add(matmul_kernel<Mode::fast_fp8>("e4m3 e5m2", "cublasLtMatmul with fast accumulation"), chip,
+        "fast", "");
+  }
+  for (const Chip& chip : nvidia_chips) {
+    add(matmul_kernel<Mode::wide>("f16 bf16", "cublasLtMatmul, computing in f32"), chip, "half",
+        "");
+    add(matmul_kernel<Mode::wide>("f32", "cublasLtMatmul, which may use TF32"), chip, "tf32",
+        "[gemm]\noperands = \"tf32\"\n");
+  }
+  return kernels;
 }
 
 void open_library(lastbit_environment* environment) {
@@ -209,10 +273,7 @@ void close_library() {
 }
 
 lastbit_plugin make_plugin() {
-  static std::vector<lastbit_kernel> kernels;
-  for (const Chip& chip : nvidia_chips)
-    if (chip.unit != MatrixUnit::a100)  // it has no FP8
-      kernels.insert(kernels.end(), {matmul_kernel<false>(chip), matmul_kernel<true>(chip)});
+  static const std::vector<lastbit_kernel> kernels = matmul_kernels();
   lastbit_plugin plugin =
       vendor_plugin("cublaslt", kernels, "The algorithm is the first that cuBLASLt suggests.");
   plugin.open = abi<open_library>;
