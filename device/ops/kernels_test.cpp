@@ -94,6 +94,43 @@ TEST(FarOffsets, Gemm) {
   }
 }
 
+// MXFP4's 0.5 and 1 in each of two groups, against weights of 3 and 6.
+TEST(FarOffsets, PackedGemmInFp4) {
+  const FarPair<uint8_t> a(0x11, 0x22);
+  const FarPair<uint8_t> b(0x55, 0x77);
+  const FarPair<uint8_t> scales(127, 129);  // 1 and 4
+  std::array<int64_t, 3> offsets = {0, 1, 2};
+  for (const char* name : {"tiled", "mma-promoted-ada"}) {
+    const FarPair<float> y(0, 0);
+    expect_success(TestCall(kernel_named("gemm_grouped", name))
+                       .tensor("a", TestCall::e2m1, a.data(), {2, 2}, {2 * far, 1})
+                       .tensor("b", TestCall::e2m1, b.data(), {2, 1, 2}, {2 * far, 2, 1})
+                       .tensor("a_scale", TestCall::e8m0, scales.data(), {2, 1}, {far, 1})
+                       .tensor("offsets", TestCall::i64, offsets.data(), {3})
+                       .tensor("y", TestCall::f32, y.data(), {2, 1}, {far, 1}));
+    EXPECT_THAT(y.values(), ElementsAre(3, 48)) << name;
+  }
+}
+
+TEST(FarOffsets, RowOperations) {
+  const FarPair<float> x(-448, -448);
+  const FarPair<float> y(0, 0);
+  for (const auto& [op, name, expected] :
+       {std::tuple("softmax", "three-pass", 0.5F), std::tuple("rms_norm", "two-pass", -1.0F)}) {
+    expect_success(TestCall(kernel_named(op, name))
+                       .tensor("x", TestCall::f32, x.data(), {2}, {far})
+                       .tensor("y", TestCall::f32, y.data(), {2}, {far}));
+    EXPECT_THAT(y.values(), testing::Each(expected)) << op;
+  }
+  const FarPair<uint8_t> codes(0, 0);
+  expect_success(TestCall(kernel_named("quantize", "two-pass"))
+                     .tensor("x", TestCall::f32, x.data(), {2, 1}, {far, 1})
+                     .tensor("y", TestCall::e4m3, codes.data(), {2, 1}, {far, 1})
+                     .tensor("scale", TestCall::f32, y.data(), {2, 1}, {far, 1}));
+  EXPECT_THAT(codes.values(), testing::Each(0xfe));
+  EXPECT_THAT(y.values(), testing::Each(1));
+}
+
 TEST(FarOffsets, Attention) {
   const FarPair<uint16_t> zeros(0, 0);
   const FarPair<uint16_t> v(0x3f80, 0x4040);  // 1 and 3, whose mean is 0x4000
@@ -135,6 +172,27 @@ TEST(MatrixGemm, NeitherTheTileNorTheLayoutChangesABit) {
     EXPECT_EQ(first_rows(side - 1, x.data(), {k, 1}), in_large_tiles) << name;
     EXPECT_EQ(first_rows(side, transposed.data(), {1, side}), in_large_tiles) << name;
   }
+}
+
+TEST(MatrixGemm, ScalesOfOneChangeNoBitOfA16BitProduct) {
+  constexpr int64_t side = 65;
+  constexpr int64_t k = 136;
+  std::vector<uint16_t> x(side * k);
+  for (int64_t i = 0; i < side * k; ++i) x[i] = static_cast<uint16_t>(0x3800 + i * i / 7 % 0xffd);
+  float one = 1;
+  const auto first_rows = [&](int64_t m, int64_t blocks) {
+    std::vector<float> y(m * side);
+    expect_success(TestCall(kernel_named("gemm", "mma-promoted-ada"))
+                       .tensor("a", TestCall::bf16, x.data(), {m, k})
+                       .tensor("b", TestCall::bf16, x.data(), {side, k})
+                       .tensor("b_scale", TestCall::f32, &one, {1, blocks}, {0, 0})
+                       .tensor("y", TestCall::f32, y.data(), {m, side}));
+    y.resize((side - 1) * side);
+    return y;
+  };
+  const std::vector<float> in_large_tiles = first_rows(side, 1);
+  EXPECT_EQ(first_rows(side - 1, 1), in_large_tiles);
+  EXPECT_EQ(first_rows(side, 2), in_large_tiles);
 }
 
 // The queries fill a tile, since its padding would make a NaN with the infinite key.
@@ -190,6 +248,25 @@ TEST(Misuse, AMatrixKernelDeclinesAnotherChipOrFormat) {
   };
   EXPECT_THAT(reason("mma-fast-h100", TestCall::e4m3), HasSubstr("sm_90"));
   EXPECT_THAT(reason("mma-fast-ada", TestCall::e4m3fnuz), HasSubstr("only e4m3 and e5m2"));
+}
+
+TEST(Misuse, AMatrixKernelDeclinesWhatItsUnitCannotHold) {
+  const auto reason = [](lastbit_dtype a, lastbit_dtype b, int64_t blocks, bool shifted = false) {
+    TestCall call(kernel_named("gemm", "mma-promoted-ada"));
+    call.tensor("a", a, nullptr, {1, 64})
+        .tensor("b", b, nullptr, {1, 64})
+        .tensor("b_scale", TestCall::f32, nullptr, {1, blocks})
+        .tensor("y", TestCall::f32, nullptr, {1, 1});
+    if (shifted) call.tensor("b_zero", TestCall::i64, nullptr, {1, blocks});
+    lastbit_message message{};
+    EXPECT_EQ(call.run(message), LASTBIT_UNSUPPORTED);
+    return std::string(message.text);
+  };
+  EXPECT_THAT(reason(TestCall::bf16, TestCall::f32, 1), HasSubstr("f32"));
+  EXPECT_THAT(reason(TestCall::e4m3, TestCall::u8, 1), HasSubstr("integers"));
+  EXPECT_THAT(reason(TestCall::e4m3, TestCall::e4m3, 4), HasSubstr("from 32"));
+  EXPECT_THAT(reason(TestCall::e2m1, TestCall::e2m1, 8), HasSubstr("from 16"));
+  EXPECT_THAT(reason(TestCall::bf16, TestCall::u8, 1, true), HasSubstr("b_zero"));
 }
 
 }  // namespace

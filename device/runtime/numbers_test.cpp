@@ -40,6 +40,30 @@ TEST(Numbers, EveryFp8PatternDecodesByItsDefinition) {
   }
 }
 
+TEST(Numbers, NarrowFormatsRoundToEvenAtEveryMidpointAndSaturate) {
+  for (const auto& [format, max] :
+       {std::pair(Format::e4m3, 448), std::pair(Format::e5m2, 57344),
+        std::pair(Format::e4m3fnuz, 240), std::pair(Format::e5m2fnuz, 57344),
+        std::pair(Format::e2m1, 6)}) {
+    const NarrowLayout layout = layout_of(format);
+    const auto value = [&](uint32_t bits) {
+      return static_cast<float>(by_definition(bits, layout.fraction_bits, layout.bias));
+    };
+    ASSERT_EQ(value(layout.largest), max);
+    for (uint32_t bits = 0; bits < layout.largest; ++bits) {
+      const float midpoint = (value(bits) + value(bits + 1)) / 2;
+      ASSERT_EQ(encode_narrow(value(bits), format), bits);
+      ASSERT_EQ(encode_narrow(midpoint, format), bits + bits % 2);
+      ASSERT_EQ(encode_narrow(std::nextafter(midpoint, 0.0F), format), bits);
+      ASSERT_EQ(encode_narrow(-std::nextafter(midpoint, INFINITY), format),
+                (bits + 1) | layout.sign_bit);
+    }
+    EXPECT_EQ(encode_narrow(value(layout.largest + 1), format), layout.largest);
+    EXPECT_EQ(encode_narrow(INFINITY, format), layout.largest);
+    EXPECT_EQ(encode_narrow(-1e-40F, format), is_fnuz(format) ? 0 : layout.sign_bit);
+  }
+}
+
 // One f64 step from a midpoint would round the wrong way if it were first rounded to f32.
 TEST(Numbers, SixteenBitFormatsRoundOnceAtEveryMidpoint) {
   for (const Format format : {Format::f16, Format::bf16}) {

@@ -19,12 +19,17 @@ class TestCall {
   static constexpr lastbit_dtype bf16{LASTBIT_CODE_BFLOAT, 16, 1};
   static constexpr lastbit_dtype e4m3{LASTBIT_CODE_E4M3, 8, 1};
   static constexpr lastbit_dtype e4m3fnuz{LASTBIT_CODE_E4M3FNUZ, 8, 1};
+  static constexpr lastbit_dtype e2m1{LASTBIT_CODE_E2M1, 4, 1};
+  static constexpr lastbit_dtype e8m0{LASTBIT_CODE_E8M0, 8, 1};
+  static constexpr lastbit_dtype u8{LASTBIT_CODE_UINT, 8, 1};
   static constexpr lastbit_dtype i64{LASTBIT_CODE_INT, 64, 1};
 
   // Starts with every operation's default parameters.
   explicit TestCall(const lastbit_kernel& kernel) : kernel_(kernel) {
     static constexpr double last_axis = -1;
     static constexpr double yes = 1;
+    static constexpr double zero = 0;
+    static constexpr double whole_rows[] = {1, -1};
     const bool quantile = std::string_view(kernel.op) == "quantile";
     params_ = {{"method", quantile ? "linear" : "average"},
                {"nan_policy", "propagate"},
@@ -32,7 +37,13 @@ class TestCall {
                {"zero_padding", nullptr, &yes, 1},
                {"scale"},
                {"causal", "none"},
-               {"window"}};
+               {"window"},
+               {"a_block"},
+               {"b_block"},
+               {"block", nullptr, whole_rows, 2},
+               {"scale_rule"},
+               {"eps", nullptr, &zero, 1},
+               {"weight_offset", nullptr, &zero, 1}};
   }
 
   // Row-major, unless `strides` are given.
