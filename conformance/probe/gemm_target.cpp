@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "conformance/operation/operation.hpp"
+#include "reference/core/error.hpp"
 
 namespace lastbit::probe {
 namespace {

@@ -47,8 +47,9 @@ struct Team {
     return value;
   }
 
-  LASTBIT_DEVICE F32 sum(F32 value, TeamShared<F32>& shared) const {
-    return reduce(value, shared, [](F32 a, F32 b) { return a + b; });
+  template <class T>
+  LASTBIT_DEVICE T sum(T value, TeamShared<T>& shared) const {
+    return reduce(value, shared, [](T a, T b) { return a + b; });
   }
 
   template <class T>

@@ -18,8 +18,8 @@ void run(const lastbit_call* call) {
                     row_view(*call, "new_residual"),
                     row_view(*call, "weight"),
                     n,
-                    static_cast<float>(number(*call, "eps")),
-                    static_cast<float>(number(*call, "weight_offset"))};
+                    number(*call, "eps"),
+                    number(*call, "weight_offset")};
   launch(rms_norm_of_rows, *call, job.blocks(), job);
 }
 
@@ -27,7 +27,7 @@ void run(const lastbit_call* call) {
 
 lastbit_kernel rms_norm_kernel() {
   return strict_kernel("rms_norm", abi<run>, "two-pass", activation_formats,
-                       "The squares and the quotients in f32, by up to 256 threads a row");
+                       "Wholly in f64, by up to 256 threads a row");
 }
 
 }  // namespace lastbit::device

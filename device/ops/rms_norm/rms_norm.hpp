@@ -11,7 +11,7 @@ struct RmsNorm : Teams {
   Walk<4> rows;  // of x, residual, y and new_residual
   View<1> x, residual, y, new_residual, weight;
   int64_t n;
-  float eps, weight_offset;
+  double eps, weight_offset;
 };
 
 LASTBIT_DECLARE_KERNEL(rms_norm_of_rows, RmsNorm);
