@@ -4,7 +4,9 @@ import argparse
 import os
 import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 # The peers read these as they load.
@@ -13,11 +15,33 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 if "avx512vl" in Path("/proc/cpuinfo").read_text():
     os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
 
+import formula_rows
 import numpy as np
+import rows
 from measure import DTYPES, Timer, Timing
-from rows import ROWS, Row
+from rows import Row
 
 TWO_CORE_TARGET = 1.7
+ROWS: dict[str, Callable[[float], Row]] = {
+    "beta-f32": rows.beta_f32,
+    "beta-mpfr": rows.beta_mpfr,
+    "beta-f64": rows.beta_f64,
+    "quantile": rows.quantile,
+    "rankdata": rows.rankdata,
+    "gemm": rows.gemm,
+    "attention": rows.attention,
+    "long-head": rows.long_head,
+    "cancelling-bf16": partial(rows.cancelling, "bf16"),
+    "cancelling-f32": partial(rows.cancelling, "f32"),
+    "cancelling-f64": partial(rows.cancelling, "f64"),
+    "failing-gemm": lambda size: rows.failing(rows.gemm(size)),
+    "failing-attention": lambda size: rows.failing(rows.attention(size)),
+    "compare": rows.compare,
+    "bf16-gemm": formula_rows.plain_gemm,
+    "block-fp8-gemm": formula_rows.block_fp8_gemm,
+    "mxfp4-gemm": formula_rows.mxfp4_gemm,
+    **{op: partial(formula_rows.fused, op) for op in formula_rows.FUSED},
+}
 
 
 def print_cells(*cells: str) -> None:

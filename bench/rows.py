@@ -1,9 +1,8 @@
-"""The rows of the speed table. To add one, write a function here and an entry in work.cpp."""
+"""The speed table's rows for the operations with tuned references."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import scipy.special
@@ -262,21 +261,3 @@ def compare(size: float) -> Row:
         target=3,
         agreement=0,
     )
-
-
-ROWS: dict[str, Callable[[float], Row]] = {
-    "beta-f32": beta_f32,
-    "beta-mpfr": beta_mpfr,
-    "beta-f64": beta_f64,
-    "quantile": quantile,
-    "rankdata": rankdata,
-    "gemm": gemm,
-    "attention": attention,
-    "long-head": long_head,
-    "cancelling-bf16": partial(cancelling, "bf16"),
-    "cancelling-f32": partial(cancelling, "f32"),
-    "cancelling-f64": partial(cancelling, "f64"),
-    "failing-gemm": lambda size: failing(gemm(size)),
-    "failing-attention": lambda size: failing(attention(size)),
-    "compare": compare,
-}

@@ -108,6 +108,18 @@ const std::vector<Work> all_work = {
     {"failing-attention", whole_check("attention", causal, attention_inputs, Status::fail)},
     {"unmasked-attention", whole_check("attention", {}, attention_inputs)},
     {"compare", comparison},
+    {"plain-gemm", whole_check("gemm", {}, {"a", "b"})},
+    {"scaled-gemm", whole_check("gemm", {}, gemm_inputs)},
+    {"softmax", whole_check("softmax", {}, {"x"})},
+    {"log_softmax", whole_check("log_softmax", {}, {"x"})},
+    {"cross_entropy", whole_check("cross_entropy", {}, {"x", "target"})},
+    {"rms_norm", whole_check("rms_norm", {}, {"x", "weight"})},
+    {"layer_norm", whole_check("layer_norm", {}, {"x", "weight", "bias"})},
+    {"gelu", whole_check("gelu", {}, {"x"})},
+    {"silu_and_mul", whole_check("silu_and_mul", {}, {"x"})},
+    {"gelu_and_mul", whole_check("gelu_and_mul", {{"approximate", "tanh"}}, {"x"})},
+    {"rope", whole_check("rope", {}, {"x", "positions"})},
+    {"cumsum", whole_check("cumsum", {}, {"x"})},
 };
 
 }  // namespace

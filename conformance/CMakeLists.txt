@@ -50,6 +50,7 @@ foreach(op ${LASTBIT_OPS})
   # They share one copy of the library, and so link at once.
   add_executable(lastbit-repro-${op} cli/repro_main.cpp)
   target_link_libraries(lastbit-repro-${op} PRIVATE lastbit_shared)
+  target_include_directories(lastbit-repro-${op} PRIVATE ${PROJECT_SOURCE_DIR})
   set_target_properties(lastbit-repro-${op} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_compile_definitions(lastbit-repro-${op} PRIVATE LASTBIT_REPRO_OP="${op}")

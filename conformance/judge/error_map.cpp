@@ -38,9 +38,11 @@ unsigned char worst_of(std::string_view levels) {
 
 bool ErrorMap::maps_arguments(std::string_view op) { return works_on_pairs(op); }
 
-ErrorMap::ErrorMap(const Case* problem, const Shape& output)
+ErrorMap::ErrorMap(const Case* problem, const Shape& output, const Shape& origin)
     : rows_(output.size() < 2 ? 1 : output[output.size() - 2]),
-      columns_(output.empty() ? 1 : output.back()) {
+      columns_(output.empty() ? 1 : output.back()),
+      first_row_(origin.size() < 2 ? 0 : origin[origin.size() - 2]),
+      first_column_(origin.empty() ? 0 : origin.back()) {
   if (problem == nullptr) return;
   if (maps_arguments(problem->op)) {
     a_ = &problem->input(operation_named(problem->op).required_inputs[0]);
@@ -54,14 +56,16 @@ void ErrorMap::mark(Index first, std::string_view levels) {
   if (a_ != nullptr) return mark_arguments(first, levels);
   Index row = first / columns_ % rows_;
   Index column = first % columns_;
+  const auto first_cell = [&] { return (first_row_ + row) / tile % tiles * tiles; };
   // Most runs of a large output are no worse than any cell of their row.
   if (std::ssize(levels) > tile && column + std::ssize(levels) <= columns_ &&
       worst_of(levels) <=
-          std::ranges::min(std::string_view(cells_).substr(row / tile % tiles * tiles, tiles)))
+          std::ranges::min(std::string_view(cells_).substr(first_cell(), tiles)))
     return;
   while (!levels.empty()) {
-    const Index count = std::min({tile - column % tile, columns_ - column, std::ssize(levels)});
-    char& cell = cells_[row / tile % tiles * tiles + column / tile % tiles];
+    const Index place = first_column_ + column;
+    const Index count = std::min({tile - place % tile, columns_ - column, std::ssize(levels)});
+    char& cell = cells_[first_cell() + place / tile % tiles];
     // Padded to a fixed length, the search takes a few vector instructions.
     std::array<char, tile> padded = {};
     if (count == tile)

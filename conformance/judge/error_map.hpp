@@ -19,8 +19,8 @@ class ErrorMap {
   static constexpr std::array<double, 11> argument_edges = {-16, -1, 0,   0x1p-20, 0x1p-4, 1,
                                                             4,   16, 256, 0x1p12,  0x1p24};
 
-  // Maps nothing if `problem` is null.
-  ErrorMap(const Case* problem, const Shape& output);
+  // Maps nothing if `problem` is null. `origin` is where the output starts in a larger one.
+  ErrorMap(const Case* problem, const Shape& output, const Shape& origin = {});
 
   static bool maps_arguments(std::string_view op);
   void mark(Index flat, char level) { mark(flat, std::string_view(&level, 1)); }
@@ -35,6 +35,8 @@ class ErrorMap {
   const Tensor* b_ = nullptr;
   Index rows_;
   Index columns_;
+  Index first_row_;
+  Index first_column_;
   std::string cells_;
 };
 

@@ -369,7 +369,8 @@ class Walk {
   const Wide rms_;
   const std::uint64_t poison_ =
       poison_pattern(is_float(output_.got.dtype()) ? format_.dtype : output_.got.dtype());
-  ErrorMap map_{output_.problem, output_.got.shape()};
+  ErrorMap map_{output_.problem, output_.got.shape(),
+                output_.place ? output_.place->region.first : Shape()};
 
   Statistics counts_;
   Index visited_ = 0;

@@ -103,6 +103,23 @@ TEST(Pieces, AFaultInTheLastOneFailsTheCaseAndNoOtherContractExcusesIt) {
   EXPECT_THAT(contracts_met(pieces, submitted).front(), IsEmpty());
 }
 
+TEST(Pieces, ShareTheOneScaleOfALargeTensor) {
+  Tensor x(DType::bf16, {2049, 2048});
+  x.set(0, 1);
+  x.set(x.size() - 1, -896);
+  Case problem = {"", "quantize", {{"block", std::vector<Index>{-1, -1}}}, {{"x", x}}};
+  complete(problem);
+  Pieces pieces(problem);
+  ASSERT_EQ(pieces.count(), 2);
+  Tensors outputs = rounded_truth(pieces);
+  EXPECT_EQ(outputs["scale"].at(0), 2);
+  EXPECT_EQ(outputs["y"].at(0), 0.5);
+  const std::array submitted = {Submission{shipped_contract("default"), outputs}};
+  const Result result = judge_all(pieces, submitted).front();
+  EXPECT_EQ(result.status, Status::pass);
+  EXPECT_EQ(result.statistics.elements, x.size() + 1);
+}
+
 TEST(Pieces, ALargeOutputIsCoveredByRegionsWithinTheLimit) {
   for (const Shape& shape :
        {Shape{100'000'000}, {10'000, 10'000}, {3, 5000, 7001}, {900, 3, 9000}}) {
@@ -113,6 +130,7 @@ TEST(Pieces, ALargeOutputIsCoveredByRegionsWithinTheLimit) {
     EXPECT_THAT(sizes, Each(Le(cutting.most_elements)));
     EXPECT_EQ(std::reduce(sizes.begin(), sizes.end()), element_count(shape));
   }
+  EXPECT_THAT(regions_of({128, 131'072}, {{1, 0}}), ::testing::SizeIs(4));
 }
 
 }  // namespace

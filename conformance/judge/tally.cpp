@@ -100,6 +100,8 @@ void Tally::add(const Expectation& beforehand, const Region& region,
   for (Output& output : outputs_) {
     const OutputSpec& spec = output.spec;
     const Region own = region_of(bound, first, region, spec.name);
+    // Several pieces may share a scale.
+    if (!output.judged.insert(own.first).second) continue;
     std::optional<Tensor> copy;
     if (own.shape != spec.shape) copy = cut(output.got, own);
     if (must_be_rounded(spec, output.got)) copy = (copy ? *copy : output.got).converted(spec.dtype);

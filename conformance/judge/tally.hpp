@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/excess.hpp"
 #include "conformance/judge/judge.hpp"
@@ -34,6 +36,7 @@ class Tally {
     Information information;
     std::vector<Finding> findings;
     ExcessTest excess;
+    std::set<Shape> judged;  // where each region starts
   };
 
   void judge_nan_places();

@@ -110,7 +110,8 @@ std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view outp
   const std::vector<int>& axes = bound.tensors.at(first);
   const std::vector<int>& own = bound.tensors.at(output);
   const Shape whole = bound.shape_of(first);
-  const Shape runs = operation.cutting(problem).runs;
+  const Cutting cutting = operation.cutting(problem);
+  const Shape& runs = cutting.runs;
   for (const bool positional : {true, false}) {
     if (positional && operation.keep_position == nullptr) continue;
     Region region = Region::all_of(whole);
@@ -128,6 +129,7 @@ std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view outp
     }
     if (region.shape == whole) break;
     Case part = {problem.id, problem.op, problem.params, operation.inputs_for(problem, region)};
+    if (!positional && cutting.restate != nullptr) cutting.restate(problem, region, part);
     if (!positional || operation.keep_position(problem, region, part))
       return Excerpt{std::move(part), std::move(region)};
   }

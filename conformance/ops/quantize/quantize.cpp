@@ -59,6 +59,25 @@ std::string explain(const Case& problem, std::string_view output, Index flat) {
   return output == "y" ? fmt::format("x = {}; {}", own.x.at(flat), text) : text;
 }
 
+void add_largest(const Case& whole, const Region& region, Case& piece) {
+  const QuantizeProblem own = quantize_problem(whole);
+  Tensor largest(own.x.dtype(), own.scale_shape);
+  for (Index i = 0; const double size : own.largest_magnitudes()) largest.set(i++, size);
+  piece.inputs["largest"] = cut(largest, region_of(bound_axes(whole), "y", region, "scale"));
+}
+
+// Blocks that span all of a large tensor's rows are cut too, and each piece is told their sizes.
+Cutting cut_blocks(const Case& problem) {
+  Cutting cutting = derived::cutting(problem);
+  const Shape& shape = problem.input("x").shape();
+  if (Index& run = cutting.runs.end()[-2];
+      run == 0 && shape.end()[-2] * shape.back() > cutting.most_elements) {
+    run = 1;
+    cutting.restate = add_largest;
+  }
+  return cutting;
+}
+
 std::vector<Layer> layers(const ModelWidths& model) {
   return {{"hidden", {layer_tokens, model.hidden_size}},
           {"mlp", {layer_tokens, model.intermediate_size}}};
@@ -84,12 +103,13 @@ QuantizeProblem quantize_problem(const Case& problem, const Contract& contract) 
           value_or("scale_ub", INFINITY),
           value_or("global_scale", 1),
           contract.quantize.amax_floor,
-          contract.quantize.scale_floor};
+          contract.quantize.scale_floor,
+          problem.optional_input("largest")};
 }
 
 Operation quantize_operation() {
   using Pair = std::vector<Index>;
-  return derive(
+  Operation operation = derive(
       {.name = "quantize",
        .formats = types::activations(),
        .params = {{"out_dtype", ParamType::choice, "e4m3", {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1"}},
@@ -109,6 +129,8 @@ Operation quantize_operation() {
        .quick_limits = "M=..272 K=..4400",
        .given = allow_codes,
        .legalise = legalise_quantize});
+  operation.cutting = cut_blocks;
+  return operation;
 }
 
 }  // namespace lastbit

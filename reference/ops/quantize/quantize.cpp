@@ -56,16 +56,20 @@ void QuantizeProblem::for_each_run(const std::function<void(Index, Index, Index)
 }
 
 std::vector<double> QuantizeProblem::largest_magnitudes() const {
-  std::vector<double> largest(element_count(scale_shape));
+  std::vector<double> sizes(element_count(scale_shape));
+  if (largest != nullptr) {
+    largest->read(0, sizes);
+    return sizes;
+  }
   for_each_run([&](Index first, Index count, Index position) {
     std::array<double, longest_run> buffer;
     const std::span values(buffer.data(), count);
     x.read(first, values);
     each(count, [values](Index i) { values[i] = std::abs(values[i]); });
     const double own = greatest_of(values);
-    largest[position] = is_finite(own) ? std::max(largest[position], own) : NAN;
+    sizes[position] = is_finite(own) ? std::max(sizes[position], own) : NAN;
   });
-  return largest;
+  return sizes;
 }
 
 double ceiling_scale(double value, double divisor) {

@@ -24,6 +24,8 @@ struct QuantizeProblem {
   // Conventions that raise a block's largest magnitude, and its scale before that is rounded.
   double amax_floor = 0;
   double scale_floor = 0;
+  // Where x is only a part of its blocks, their largest magnitudes.
+  const Tensor* largest = nullptr;
 
   // Calls visit(first, count, block) for each run of x's elements that one block has in one row.
   // The runs of one block go to one thread.
@@ -31,7 +33,7 @@ struct QuantizeProblem {
   // The largest magnitude in each block, or NaN if it has a value that is not finite.
   std::vector<double> largest_magnitudes() const;
   // A, for a block with that largest magnitude.
-  double capped(double largest) const { return std::max(std::min(largest, scale_ub), amax_floor); }
+  double capped(double size) const { return std::max(std::min(size, scale_ub), amax_floor); }
 };
 
 const Signature& quantize_signature();
