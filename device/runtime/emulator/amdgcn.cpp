@@ -43,6 +43,14 @@ float approximate(double value) {
   return flushed(std::nextafter(nearest, static_cast<float>(approximation_nudge) * HUGE_VALF));
 }
 
+// It has f32's precision, and the library refines it.
+double estimate(double value) {
+  if (!std::isnormal(value)) return value;
+  int power = 0;
+  const double fraction = std::frexp(value, &power);
+  return std::ldexp(double{approximate(fraction)}, power);
+}
+
 template <class Operand>
 FourFloats multiply(Operand a, Operand b, FourFloats c, Format a_format, Format b_format) {
   const auto a_words = std::bit_cast<std::array<uint32_t, 2>>(a);
@@ -85,14 +93,8 @@ bool lastbit_amdgcn_class_f64(double x, int classes) { return in_classes<uint64_
 float lastbit_amdgcn_exp2_f32(float x) { return approximate(std::exp2(double{flushed(x)})); }
 float lastbit_amdgcn_log2_f32(float x) { return approximate(std::log2(double{flushed(x)})); }
 
-// An estimate with f32's precision, which the library refines.
-double lastbit_amdgcn_rcp_f64(double x) {
-  const double inverse = 1 / x;
-  if (!std::isnormal(inverse)) return inverse;
-  int power = 0;
-  const double fraction = std::frexp(inverse, &power);
-  return std::ldexp(double{approximate(fraction)}, power);
-}
+double lastbit_amdgcn_rcp_f64(double x) { return estimate(1 / x); }
+double lastbit_amdgcn_rsq_f64(double x) { return estimate(1 / std::sqrt(x)); }
 
 FourFloats lastbit_amdgcn_mfma_f32_16x16x16f16(FourHalves a, FourHalves b, FourFloats c) {
   return multiply(a, b, c, Format::f16, Format::f16);

@@ -6,7 +6,7 @@
 
 namespace lastbit::device::emulator {
 
-// -1, 0 or 1: moves each inexact result of exp2, log2 and rcp by the error that the GPU may have.
+// -1, 0 or 1: moves each inexact result of the models below by the error that the GPU may have.
 extern int approximation_nudge;
 
 using FourFloats = float __attribute__((vector_size(16)));
@@ -31,6 +31,7 @@ bool lastbit_amdgcn_class_f64(double x, int classes);
 float lastbit_amdgcn_exp2_f32(float x);
 float lastbit_amdgcn_log2_f32(float x);
 double lastbit_amdgcn_rcp_f64(double x);
+double lastbit_amdgcn_rsq_f64(double x);
 
 // Models of MI300's matrix unit. Our kernels leave the three modifiers that follow `c` at zero.
 FourFloats lastbit_amdgcn_mfma_f32_16x16x16f16(FourHalves a, FourHalves b, FourFloats c);
