@@ -5,7 +5,7 @@ target_include_directories(lastbit_core PUBLIC
 target_link_libraries(lastbit_core PUBLIC fmt::fmt)
 # GCC vectorises the decoding loops only at -O3.
 set_source_files_properties(core/tensor.cpp core/true_tensor.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
 
 add_library(lastbit_reference STATIC
   exact/interval.cpp

@@ -59,7 +59,7 @@ TEST_P(TunedGemm, HasTheTruthAndTheBoundOfItsFormula) {
     const Truth truth = operation.truth(problem);
     const TrueTensor& y = truth.at("y");
     expect_same_truth(by_formula::truth(problem).at("y"), y, problem.id);
-    for (const char* name : {"default", "h100", "mi300x", "fbgemm", "exact"}) {
+    for (const char* name : {"default", "h100", "mi300", "fbgemm", "exact"}) {
       const Allowance tuned = operation.allow(problem, truth, shipped_contract(name)).at("y");
       const Allowance general = by_formula::allow(problem, truth, shipped_contract(name)).at("y");
       for (Index i = 0; i < y.rounded.size(); ++i) {

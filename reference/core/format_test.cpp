@@ -140,6 +140,17 @@ TEST(Format, SaturationAndStepsStopAtTheLargestValue) {
   EXPECT_EQ(format_of(DType::f64).ulp_distance(-inf, inf), 0xffe0'0000'0000'0000U);
 }
 
+TEST(Tensor, DecodesEveryNarrowPatternInBulk) {
+  for (std::size_t type = 0; type < dtype_names.size(); ++type) {
+    const auto dtype = static_cast<DType>(type);
+    if (!is_float(dtype) || size_of(dtype) > 2) continue;
+    Tensor tensor(dtype, {Index{1} << traits_of(dtype).bits});
+    for (Index i = 0; i < tensor.size(); ++i) tensor.set_bits(i, i);
+    const std::vector<double> values = tensor.values();
+    for (Index i = 0; i < tensor.size(); ++i) ASSERT_PRED2(same, values[i], tensor.at(i));
+  }
+}
+
 TEST(Tensor, StoresEachTypeAndDecodesInBulk) {
   Random random(2);
   for (std::size_t type = 0; type < dtype_names.size(); ++type) {

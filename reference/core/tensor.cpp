@@ -40,6 +40,57 @@ const float* decode_table(DType dtype) {
   return tables[static_cast<std::size_t>(dtype)].data();
 }
 
+// Decodes a signed format of up to 16 bits in vectors, which is faster than its table.
+struct NarrowDecoder {
+  std::int32_t sign = 0;
+  std::int32_t to_sign = 0;  // shifts, to a float's places
+  std::int32_t to_fraction = 0;
+  std::int32_t first_normal = 0;
+  std::int32_t rebias = 0;
+  std::int32_t largest = 0;
+  std::int32_t infinity = -1;
+  std::int32_t lone_nan = -1;
+  float min_subnormal = 0;
+
+  static NarrowDecoder of(const Format& format) {
+    const std::int32_t sign_bit = 1 << (format.bits() - 1);
+    const auto top = static_cast<std::int32_t>(format.encode(format.max));
+    return {sign_bit,
+            32 - format.bits(),
+            23 - format.fraction_bits,
+            1 << format.fraction_bits,
+            (126 + format.min_exponent) << 23,
+            top,
+            format.has_infinity() ? top + 1 : -1,
+            format.specials == Specials::single_nan ? sign_bit : -1,
+            static_cast<float>(format.min_subnormal())};
+  }
+
+  float operator()(std::int32_t pattern) const {
+    constexpr std::int32_t of_infinity = 0x7F800000;
+    constexpr std::int32_t of_nan = 0x7FC00000;
+    const std::int32_t size = pattern & (sign - 1);
+    const auto subnormal = std::bit_cast<std::int32_t>(static_cast<float>(size) * min_subnormal);
+    std::int32_t bits = size < first_normal ? subnormal : (size << to_fraction) + rebias;
+    bits = size > largest ? of_nan : bits;
+    bits = size == infinity ? of_infinity : bits;
+    bits |= (pattern & sign) << to_sign;
+    return std::bit_cast<float>(pattern == lone_nan ? of_nan : bits);
+  }
+};
+
+const NarrowDecoder& decoder_of(DType dtype) {
+  static const auto decoders = [] {
+    std::array<NarrowDecoder, dtype_traits.size()> all;
+    for (std::size_t i = 0; i < all.size(); ++i)
+      if (const auto type = static_cast<DType>(i);
+          is_float(type) && size_of(type) <= 2 && type != DType::e8m0)
+        all[i] = NarrowDecoder::of(format_of(type));
+    return all;
+  }();
+  return decoders[static_cast<std::size_t>(dtype)];
+}
+
 template <class Stored, class Decode>
 LASTBIT_VECTORISED void decode_all(const std::byte* bytes, Index first, std::span<double> out,
                                    Decode decode) {
@@ -160,10 +211,14 @@ void Tensor::read(Index first, std::span<double> out) const {
     return decode_all<std::uint16_t>(bytes_.data(), first, out, [](std::uint32_t pattern) {
       return std::bit_cast<float>(pattern << 16);
     });
+  if (dtype_ == DType::e8m0)
+    return decode_all<std::uint8_t>(
+        bytes_.data(), first, out,
+        [table = decode_table(dtype_)](std::uint8_t pattern) { return table[pattern]; });
   if (is_float(dtype_)) {
-    const auto look_up = [table = decode_table(dtype_)](auto pattern) { return table[pattern]; };
-    if (size_of(dtype_) == 1) return decode_all<std::uint8_t>(bytes_.data(), first, out, look_up);
-    return decode_all<std::uint16_t>(bytes_.data(), first, out, look_up);
+    const NarrowDecoder& decoder = decoder_of(dtype_);
+    if (size_of(dtype_) == 1) return decode_all<std::uint8_t>(bytes_.data(), first, out, decoder);
+    return decode_all<std::uint16_t>(bytes_.data(), first, out, decoder);
   }
   for (double& value : out) value = at(first++);
 }

@@ -15,10 +15,11 @@ void multiply_by_eigen(MatrixView<const T> a, MatrixView<const T> b, MatrixView<
   const Input right(b.data, b.rows, b.columns, Stride(b.stride));
   Eigen::Map<Matrix, Eigen::Unaligned, Stride> result(c.data, c.rows, c.columns, Stride(c.stride));
   if (!options.accumulate) result.setZero();
+  // Without noalias(), Eigen finishes the product before it adds that to c.
   if (options.transpose_b)
-    result.noalias() += left * right.transpose();
+    result += left * right.transpose();
   else
-    result.noalias() += left * right;
+    result += left * right;
 }
 
 }  // namespace

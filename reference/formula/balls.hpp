@@ -38,21 +38,27 @@ inline Estimate operator+(Estimate a, Estimate b) {
   return {sum, is_finite(sum) ? own : (overflows | (given == INFINITY)) ? INFINITY : 0};
 }
 
+// The conditions are sums and minima, since GCC does not vectorise them as Booleans.
 inline Estimate operator*(Estimate a, Estimate b) {
   const double product = a.centre * b.centre;
+  const double left = std::abs(a.centre);
+  const double right = std::abs(b.centre);
   const double size = std::abs(product);
   const double given = a.radius + b.radius;
-  // Factors of at most 26 bits have an exact product, if it does not underflow.
-  const bool short_factors =
-      (std::bit_cast<std::uint64_t>(a.centre) | std::bit_cast<std::uint64_t>(b.centre)) << 37 == 0;
-  const bool zero = ((a.centre == 0) & (a.radius == 0)) | ((b.centre == 0) & (b.radius == 0));
-  const bool exact = (zero & (given < INFINITY)) | (short_factors & (given == 0) & (size > 0x1p-900));
-  const double own = (std::abs(a.centre) * b.radius + (std::abs(b.centre) + b.radius) * a.radius +
-                      roundoff * size) * upward + 0x1p-1000;
-  const bool has_nan = (a.centre != a.centre) | (b.centre != b.centre);  // NOLINT(misc-redundant-expression)
-  const bool special = !(is_finite(a.centre) & is_finite(b.centre));
-  const bool certain = special & (has_nan ? given < INFINITY : given == 0);
-  return {product, (certain | (exact & is_finite(product))) ? 0 : is_finite(product + own) ? own : INFINITY};
+  const double own =
+      (left * b.radius + (right + b.radius) * a.radius + roundoff * size) * upward + 0x1p-1000;
+  // A product is exact if a factor is zero, or if both have at most 26 bits and it is not tiny.
+  const std::uint64_t low_bits =
+      (std::bit_cast<std::uint64_t>(left) | std::bit_cast<std::uint64_t>(right)) & 0x7FFFFFF;
+  const double tails = std::bit_cast<double>(low_bits | std::bit_cast<std::uint64_t>(1.0)) - 1;
+  const double doubt = std::min(std::min(left + a.radius, right + b.radius),
+                                given + tails + std::max(0x1p-900 - size, 0.0));
+  const double of_finite = doubt == 0 ? 0 : own;
+  const double of_infinity = given == 0 ? 0 : INFINITY;
+  const double of_nan = given < INFINITY ? 0 : INFINITY;
+  const double of_special = left + right == INFINITY ? of_infinity : of_nan;
+  const double otherwise = is_finite(left * 0.5 + right * 0.5) ? INFINITY : of_special;
+  return {product, is_finite(size + own) ? of_finite : otherwise};
 }
 
 // One row of a node.

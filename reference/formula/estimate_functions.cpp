@@ -70,12 +70,22 @@ void normal(const Balls& argument, Balls& out) {
   static const NormalTable table;
   const auto x = argument.view();
   const auto y = out.view();
-  each(out.size(), [=, tails = table.tails.data(), densities = table.densities.data()](Index i) {
-    const double size = std::abs(x.centres[i]);
-    const double held = size < NormalTable::last ? size : NormalTable::last;
-    const auto entry = static_cast<int>(held / NormalTable::step + 0.5);
-    const double z = entry * NormalTable::step;
-    const double h = held - z;
+  const auto held = [=](Index i) {
+    return std::abs(x.centres[i]) < NormalTable::last ? std::abs(x.centres[i]) : NormalTable::last;
+  };
+  const auto nearest_entry = [=](Index i) {
+    constexpr double shifter = 0x1p52 * NormalTable::step;
+    return held(i) + shifter - shifter;
+  };
+  // The table is read apart, since a loop that reads it is not vectorised.
+  for (Index i = 0; i < out.size(); ++i) {
+    const auto entry = static_cast<int>(nearest_entry(i) / NormalTable::step);
+    y.set(i, {table.tails[entry], table.densities[entry]});
+  }
+  each(out.size(), [=](Index i) {
+    const auto [tail_at_z, density] = y[i];
+    const double z = nearest_entry(i);
+    const double h = held(i) - z;
     double before = 0;
     double term = 1;
     double sum = 1;
@@ -86,8 +96,7 @@ void normal(const Balls& argument, Balls& out) {
       term = next;
       sum += next * (1.0 / (k + 1));
     }
-    const double near = tails[entry] - densities[entry] * h * sum;
-    const double tail = size < NormalTable::last ? near : 0;
+    const double tail = held(i) < NormalTable::last ? tail_at_z - density * h * sum : 0;
     y.set(i, gated(x[i], x.centres[i] < 0 ? tail : 1 - tail, 80 * roundoff, 0x1p-289));
   });
 }

@@ -13,9 +13,19 @@ namespace {
 using primitive::Product;
 
 constexpr Index tile_rows = 1024;
-constexpr Index tile_columns = 512;
+constexpr Index tile_columns = 1024;
 
 double nan_if_infinite(double value) { return std::isinf(value) ? NAN : value; }
+
+// Each entry fills `count` elements of `out`, but the first entry fills `first_count`.
+LASTBIT_VECTORISED void repeat(const double* entries, Index first_count, Index count,
+                               std::span<double> out) {
+  for (Index left = first_count; !out.empty(); left = count) {
+    const Index length = std::min(left, std::ssize(out));
+    std::fill_n(out.begin(), length, nan_if_infinite(*entries++));
+    out = out.subspan(length);
+  }
+}
 
 struct Tile {
   Index group;
@@ -73,25 +83,26 @@ void sum_tile(const Product& product, const ReadRow& read, SumType type, Index r
               const Tile& tile, MatrixView<double> sums) {
   Panel<T> a(tile.rows, run, type);
   Panel<T> b(tile.columns, run, type);
-  const auto part = uninitialised_array<T>(tile.rows * tile.columns);
-  const MatrixView<T> parts = {part.get(), tile.rows, tile.columns};
+  constexpr bool narrow = std::is_same_v<T, float>;
+  const auto part = uninitialised_array<T>(narrow ? tile.rows * tile.columns : 0);
   for (Index row = 0; product.depth() == 0 && row < tile.rows; ++row)
     std::fill_n(sums.row(row), tile.columns, 0);
   for (Index first = 0; first < product.depth(); first += run) {
     const Index count = std::min(run, product.depth() - first);
     const auto left = a.fill(read, product.a, {tile.group, tile.row}, first, count);
     const auto right = b.fill(read, product.b, {tile.group, tile.column}, first, count);
-    if constexpr (std::is_same_v<T, float>) {
-      if (type == SumType::bf16_pairs) multiply_bf16_pairs(left, right, parts, {.transpose_b = true});
-    }
-    if (type != SumType::bf16_pairs) multiply(left, right, parts, {.transpose_b = true});
-    for (Index row = 0; row < tile.rows; ++row) {
-      double* const to = sums.row(row);
-      const T* const from = parts.row(row);
-      if (first == 0)
-        each(tile.columns, [=](Index i) { to[i] = from[i]; });
+    if constexpr (narrow) {
+      const MatrixView<T> parts = {part.get(), tile.rows, tile.columns};
+      if (type == SumType::bf16_pairs)
+        multiply_bf16_pairs(left, right, parts, {.transpose_b = true});
       else
-        each(tile.columns, [=](Index i) { to[i] += from[i]; });
+        multiply(left, right, parts, {.transpose_b = true});
+      for (Index row = 0; row < tile.rows; ++row)
+        each(tile.columns, [adds = first > 0, to = sums.row(row), from = parts.row(row)](Index i) {
+          to[i] = adds ? to[i] + from[i] : from[i];
+        });
+    } else {
+      multiply(left, right, sums, {.transpose_b = true, .accumulate = first > 0});
     }
   }
 }
@@ -119,12 +130,11 @@ void Operand::read_values(OperandRow at, Index first, std::span<double> out) con
 
 void Operand::spread(const Tensor& by_block, OperandRow at, Index first,
                      std::span<double> out) const {
-  Index source = first_block(at) + first / block[1];
-  for (Index left = block[1] - first % block[1]; !out.empty(); left = block[1]) {
-    const Index count = std::min(left, std::ssize(out));
-    std::fill_n(out.begin(), count, nan_if_infinite(by_block.at(source++)));
-    out = out.subspan(count);
-  }
+  if (out.empty()) return;
+  thread_local std::vector<double> entries;
+  entries.resize((first % block[1] + std::ssize(out) - 1) / block[1] + 1);
+  by_block.read(first_block(at) + first / block[1], entries);
+  repeat(entries.data(), block[1] - first % block[1], block[1], out);
 }
 
 void Operand::read_terms(OperandRow at, Index first, std::span<double> out) const {
