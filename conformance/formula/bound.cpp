@@ -32,11 +32,21 @@ bool only_moves(const Primitive& kind) {
          std::holds_alternative<Storable>(kind);
 }
 
+// The first node whose rule differs for the bias test, or the number of nodes.
+int first_leaning(const Formula& formula) {
+  const auto found = std::ranges::find_if(formula.nodes(), [](const Node& node) {
+    return std::holds_alternative<primitive::Storable>(node.primitive) ||
+           std::holds_alternative<primitive::Softmax>(node.primitive);
+  });
+  return static_cast<int>(found - formula.nodes().begin());
+}
+
 // Holds one row of every node's errors. Each thread has its own.
 class Walker {
  public:
   // Without an estimator no rule may read values.
-  Walker(const Formula& formula, const Estimator* estimator) : formula_(formula) {
+  Walker(const Formula& formula, const Estimator* estimator)
+      : formula_(formula), estimator_(estimator), is_kept_(formula.nodes().size()) {
     for (const Node& node : formula.nodes()) {
       const auto position = static_cast<int>(rows_.size());
       rows_.push_back({estimator != nullptr ? estimator->of(position).centres.data() : nullptr,
@@ -47,9 +57,13 @@ class Walker {
   }
 
   // An output's own overflow is left to the judge, so it is visited before that is looked for.
+  // The nodes before `first` keep their errors.
   template <class Visit>
-  void walk(const Rules& rules, Index row, Visit visit) {
-    for (int node = 0; node < std::ssize(rows_); ++node) {
+  void walk(const Rules& rules, Index row, Visit visit, int first = 0) {
+    for (int node = first; node < std::ssize(rows_); ++node) {
+      if (is_kept_[node]) continue;
+      is_kept_[node] = estimator_ != nullptr && estimator_->is_shared(node) &&
+                       std::ranges::count(formula_.outputs(), node, &Formula::Output::node) == 0;
       const Bounded own = rows_[node];
       rules.of_node[node](row, arguments_[node], own);
       for (const Formula::Output& output : formula_.outputs())
@@ -63,6 +77,8 @@ class Walker {
 
  private:
   const Formula& formula_;
+  const Estimator* estimator_;
+  std::vector<bool> is_kept_;  // from one row to the next
   std::vector<std::vector<double>> errors_;
   std::vector<Bounded> rows_;
   std::vector<std::vector<Bounded>> arguments_;
@@ -93,7 +109,8 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
   y.tests_bias = !first.exact && arithmetic.output.fraction_bits < arithmetic.compute.fraction_bits;
   const Rules rules(formula, arithmetic);
   std::optional<Rules> leans;
-  if (y.tests_bias && (formula.has<primitive::Storable>() || formula.has<primitive::Softmax>())) {
+  const int leaning = first_leaning(formula);
+  if (y.tests_bias && leaning <= first.node) {
     arithmetic.for_lean = true;
     leans.emplace(formula, arithmetic);
     y.lean = zeroed_vector<double>(y.bound.size());
@@ -112,7 +129,7 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
       if (!leans) continue;
       walker.walk(*leans, row, [&](const Formula::Output& output, Bounded own) {
         if (&output == &first) store(formula, row, own, y.lean);
-      });
+      }, leaning);
     }
   });
 }

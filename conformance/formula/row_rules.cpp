@@ -28,7 +28,7 @@ void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Boun
   const std::span weights = errors_of(y);
   each(y.size, [=](Index i) { weights[i] = x.values[i] - top; });
   exponentiate(weights);
-  const double sum = sum_of(weights).centre;
+  const double sum = rounded_sum_of(weights);
   each(y.size, [=](Index i) {
     const double r = x.errors[i] + 4 * u * (finite_size(x.values[i]) + std::abs(top)) + e_x;
     weights[i] = std::min(x.values[i] - top + r, 700.0);
@@ -36,7 +36,7 @@ void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Boun
   exponentiate(weights);
   const auto n = static_cast<double>(y.size);
   const double least = std::max(flushed_below, arithmetic.tiny);
-  const double of_lse = std::log(sum_of(weights).centre / sum) + u + n * least +
+  const double of_lse = std::log(rounded_sum_of(weights) / sum) + u + n * least +
                         (n + 4) * arithmetic.u_a + 4 * u * std::abs(top + std::log(sum));
   if (logarithm)
     return each(y.size, [=, most = arithmetic.compute.max / 4](Index i) {
@@ -54,7 +54,7 @@ void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Boun
 // The root of the mean of the squares of x - shift. It uses `scratch`.
 double rms_of(const double* x, double shift, std::span<double> scratch) {
   each(std::ssize(scratch), [=](Index i) { scratch[i] = (x[i] - shift) * (x[i] - shift); });
-  return std::sqrt(sum_of(scratch).centre / static_cast<double>(scratch.size()));
+  return std::sqrt(rounded_sum_of(scratch) / static_cast<double>(scratch.size()));
 }
 
 // The sum of n squares, eps, the root and the quotient move z by (n + 8) u_a of itself. A mean errs

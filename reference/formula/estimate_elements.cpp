@@ -61,6 +61,9 @@ EstimateRow estimate(const primitive::Finite&, Index) {
   return of_one([](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });
 }
 
-EstimateRow estimate(const primitive::Storable&, Index) { return of_one(std::identity()); }
+// The estimator shows the argument itself.
+EstimateRow estimate(const primitive::Storable&, Index) {
+  return [](Index, Arguments, Balls&) {};
+}
 
 }  // namespace lastbit

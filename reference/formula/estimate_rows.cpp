@@ -14,6 +14,10 @@ constexpr Estimate unknown = {0, INFINITY};
 // Up to this, a relative error's square is small enough for the factors below to cover it.
 constexpr double small = 0x1p-20;
 
+double sum_of_radii(const Balls& x) {
+  return rounded_sum_of(x.radii) * (1 + static_cast<double>(x.size() + 64) * roundoff);
+}
+
 // Takes `shift` from each element. -infinity stays exact.
 void subtract(const Balls& x, Estimate shift, Balls& out) {
   each(out.size(), [=, from = x.view(), to = out.view()](Index i) {
@@ -47,7 +51,7 @@ void softmax(const Balls& x, bool logarithm, Balls& out) {
   const auto y = out.view();
   y.set(leader, {});
   Estimate rest = sum_of(out.centres);
-  rest.radius = (rest.radius + sum_of(out.radii).centre) * upward;
+  rest.radius = (rest.radius + sum_of_radii(out)) * upward;
   if (logarithm) {
     const double log = log_1_plus(rest.centre);
     const double error = 17 * roundoff * log + rest.radius / (1 + rest.centre) * (1 + small);
@@ -69,16 +73,17 @@ Estimate mean_of(const Balls& x) {
   const Estimate sum = sum_of(x.centres);
   const auto count = static_cast<double>(x.size());
   const double mean = sum.centre / count;
-  return {mean, ((sum.radius + sum_of(x.radii).centre) / count + roundoff * std::abs(mean)) * upward};
+  return {mean, ((sum.radius + sum_of_radii(x)) / count + roundoff * std::abs(mean)) * upward};
 }
 
 void normalise(const Balls& x, const primitive::Normalise& form, Balls& out) {
   if (!is_finite(greatest_of(x.radii))) return out.fill(unknown);
-  if (!is_finite(sum_of(x.centres).centre))
+  if (!is_finite(rounded_sum_of(x.centres)))
     return out.fill(std::ranges::all_of(x.centres, is_finite) ? unknown : Estimate{NAN});
   thread_local Balls centred;
   if (form.centred) {
-    centred = x;
+    centred.centres.resize(x.size());
+    centred.radii.resize(x.size());
     // Differences from the first element are mostly exact, so a constant row gives exact zeros.
     subtract(x, {x.centres[0]}, centred);
     subtract(centred, mean_of(centred), centred);

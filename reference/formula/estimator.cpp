@@ -1,6 +1,19 @@
 #include "reference/formula/estimator.hpp"
 
 namespace lastbit {
+namespace {
+
+// Whether a node's row follows from its arguments' rows alone.
+bool ignores_its_row(const Node& node) {
+  using namespace primitive;
+  if (const auto* input = std::get_if<Input>(&node.primitive))
+    return input->tensor->size() == node.width;
+  return std::holds_alternative<Constant>(node.primitive) ||
+         std::holds_alternative<Finite>(node.primitive) ||
+         std::holds_alternative<Add>(node.primitive);
+}
+
+}  // namespace
 
 std::vector<EstimateRow> estimates_of(const Formula& formula) {
   std::vector<EstimateRow> rules;
@@ -14,19 +27,24 @@ Estimator::Estimator(const Formula& formula, const std::vector<EstimateRow>& rul
     : formula_(formula), rules_(rules), rows_(rules.size()), arguments_(rules.size()) {
   for (std::size_t i = 0; i < rules.size(); ++i) {
     const Node& node = formula.nodes()[i];
-    rows_[i] = {std::vector<double>(node.width), std::vector<double>(node.width)};
-    for (const int argument : node.arguments) arguments_[i].push_back(&rows_[argument]);
+    for (const int argument : node.arguments) arguments_[i].push_back(views_[argument]);
+    shared_.push_back(ignores_its_row(node) &&
+                      std::ranges::all_of(node.arguments, [&](int own) { return is_shared(own); }));
+    const bool copies = std::holds_alternative<primitive::Storable>(node.primitive);
+    if (!copies) rows_[i] = {std::vector<double>(node.width), std::vector<double>(node.width)};
+    views_.push_back(copies ? arguments_[i][0] : &rows_[i]);
   }
 }
 
 void Estimator::evaluate(Index row) {
+  for (std::size_t i = 0; i < rules_.size(); ++i)
+    if (row_ < 0 || !shared_[i]) rules_[i](row, arguments_[i], rows_[i]);
   row_ = row;
-  for (std::size_t i = 0; i < rules_.size(); ++i) rules_[i](row, arguments_[i], rows_[i]);
 }
 
 int Estimator::sign_at(int node, Index column) const {
   using namespace primitive;
-  const auto [centre, radius] = rows_[node].view()[column];
+  const auto [centre, radius] = of(node).view()[column];
   if (std::abs(centre) > radius) return centre > 0 ? 1 : -1;
   if (radius == 0 || !is_finite(centre + radius)) return 0;
   const auto& [kind, width, arguments] = formula_.nodes()[node];

@@ -36,7 +36,9 @@ class Estimator {
   Estimator(const Formula& formula, const std::vector<EstimateRow>& rules);
 
   void evaluate(Index row);
-  const Balls& of(int node) const { return rows_[node]; }
+  const Balls& of(int node) const { return *views_[node]; }
+  // Whether the node is the same in every row, as a weight is.
+  bool is_shared(int node) const { return shared_[node]; }
   // -1 or 1 if the element is known to have that sign, even if it has underflowed; otherwise 0.
   int sign_at(int node, Index column) const;
 
@@ -44,8 +46,10 @@ class Estimator {
   const Formula& formula_;
   const std::vector<EstimateRow>& rules_;
   std::vector<Balls> rows_;
+  std::vector<const Balls*> views_;  // a node that changes nothing shows its argument's row
+  std::vector<bool> shared_;
   std::vector<std::vector<const Balls*>> arguments_;
-  Index row_ = 0;
+  Index row_ = -1;
 };
 
 }  // namespace lastbit

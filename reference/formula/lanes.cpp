@@ -37,6 +37,17 @@ Estimate sum_in_lanes(std::span<const double> values) {
   return Estimate{total} + Estimate{rest, static_cast<double>(size + 32) * 0x1p-52 * rest_size};
 }
 
+double rounded_sum_in_lanes(std::span<const double> values) {
+  const Index size = std::ssize(values);
+  std::array<Lanes, 4> sums = {all(0), all(0), all(0), all(0)};
+  Index i = 0;
+  for (; i + 4 * lane_count <= size; i += 4 * lane_count)
+#pragma GCC unroll 4
+    for (Index j = 0; j < 4; ++j) sums[j] = sums[j] + load(&values[i + j * lane_count]);
+  for (; i < size; i += lane_count) sums[0] = sums[0] + load_some(&values[i], size - i);
+  return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 double greatest_in_lanes(std::span<const double> values) {
   Lanes greatest = all(-INFINITY);
   Mask numbers = greatest == greatest;  // NOLINT(misc-redundant-expression)
@@ -121,6 +132,7 @@ HWY_AFTER_NAMESPACE();
 namespace lastbit {
 
 HWY_EXPORT(sum_in_lanes);
+HWY_EXPORT(rounded_sum_in_lanes);
 HWY_EXPORT(greatest_in_lanes);
 HWY_EXPORT(profile_in_lanes);
 HWY_EXPORT(exponentiate_lanes);
@@ -128,6 +140,10 @@ HWY_EXPORT(log_1_plus_in_lanes);
 HWY_EXPORT(waves_in_lanes);
 
 Estimate sum_of(std::span<const double> values) { return HWY_DYNAMIC_DISPATCH(sum_in_lanes)(values); }
+
+double rounded_sum_of(std::span<const double> values) {
+  return HWY_DYNAMIC_DISPATCH(rounded_sum_in_lanes)(values);
+}
 
 double greatest_of(std::span<const double> values) {
   return HWY_DYNAMIC_DISPATCH(greatest_in_lanes)(values);

@@ -13,6 +13,9 @@ namespace lastbit {
 // nothing.
 Estimate sum_of(std::span<const double> values);
 
+// A plain sum, which errs by at most (n/4 + 16) u of its terms' sizes.
+double rounded_sum_of(std::span<const double> values);
+
 // The greatest value, or -infinity if there is none; NaN if any is.
 double greatest_of(std::span<const double> values);
 
