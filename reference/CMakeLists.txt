@@ -17,12 +17,15 @@ add_library(lastbit_reference STATIC
   exact/series.cpp
   exact/true_value.cpp
   exact/truth_builder.cpp
+  formula/attend.cpp
   formula/definition.cpp
+  formula/estimate_attend.cpp
   formula/estimate_elements.cpp
   formula/estimate_functions.cpp
   formula/estimate_product.cpp
   formula/estimate_rows.cpp
   formula/estimator.cpp
+  formula/exact_attend.cpp
   formula/formula.cpp
   formula/lanes.cpp
   formula/product.cpp
@@ -31,6 +34,7 @@ add_library(lastbit_reference STATIC
   ops/attention/attention.cpp
   ops/attention/definition.cpp
   ops/attention/estimate.cpp
+  ops/attention/formula.cpp
   ops/attention/key_run.cpp
   ops/attention/precise.cpp
   ops/attention/problem.cpp
@@ -60,6 +64,7 @@ set_source_files_properties(
   ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_source_files_properties(
+  formula/estimate_attend.cpp
   formula/estimate_elements.cpp formula/estimate_functions.cpp formula/estimate_product.cpp
   formula/estimate_rows.cpp formula/product.cpp ops/quantize/quantize.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")

@@ -2,6 +2,7 @@
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
 #include "conformance/io/installation.hpp"
+#include "conformance/ops/formulas.hpp"
 #include "conformance/report/summary.hpp"
 #include "conformance/run/modules.hpp"
 
@@ -13,9 +14,11 @@ struct Options {
   Audit plan;
   bool unlimited = false;
   bool checks_only = false;
+  bool formulas = false;
 };
 
 int run(Options& options) {
+  if (options.formulas) drop_fast_paths();
   Audit& plan = options.plan;
   plan.selection = options.selection.selection();
   plan.first_seed = options.selection.seed;
@@ -57,6 +60,8 @@ Command audit_command() {
                            "Leave out the runs under production limits");
             arguments.flag("--checks", options->checks_only,
                            "Run only the faults that `check` judges on normal data");
+            arguments.flag("--formulas", options->formulas,
+                           "Take truths and bounds from the formulas, and not from tuned code");
             arguments.add("--kernel", options->plan.kernels, "NAME",
                           "Only the kernels of this name");
             declare_jobs(arguments, options->plan.jobs);

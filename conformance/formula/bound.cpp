@@ -1,6 +1,7 @@
 // Walks a formula row by row, and applies each primitive's rule.
 #include "conformance/formula/bound.hpp"
 
+#include "conformance/formula/attend_rule.hpp"
 #include "conformance/formula/rules.hpp"
 #include "reference/core/memory.hpp"
 #include "reference/exact/parallel.hpp"
@@ -16,11 +17,16 @@ struct Rules {
   Arithmetic arithmetic;
   std::vector<BoundRow> of_node;
 
-  Rules(const Formula& formula, const Arithmetic& own) : arithmetic(own) {
-    for (const Node& node : formula.nodes())
-      of_node.push_back(std::visit(
-          [&](const auto& kind) { return rule(kind, {arithmetic, formula, node}); },
-          node.primitive));
+  Rules(const Formula& formula, const Arithmetic& own, Allowances* allowances = nullptr)
+      : arithmetic(own) {
+    for (const Node& node : formula.nodes()) {
+      Site site = {arithmetic, formula, node};
+      for (const Formula::Output& output : formula.outputs())
+        if (allowances != nullptr && !output.exact && output.node == std::ssize(of_node))
+          site.allowance = &allowances->at(output.name);
+      of_node.push_back(
+          std::visit([&](const auto& kind) { return rule(kind, site); }, node.primitive));
+    }
   }
   Rules(const Rules&) = delete;
 };
@@ -61,6 +67,8 @@ class Walker {
     }
   }
 
+  std::span<const Bounded> arguments_of(Index node) const { return arguments_[node]; }
+
  private:
   const Formula& formula_;
   std::vector<std::vector<double>> errors_;
@@ -91,7 +99,7 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
   const Formula::Output& first = formula.outputs().front();
   Allowance& y = allowances.at(first.name);
   y.tests_bias = !first.exact && arithmetic.output.fraction_bits < arithmetic.compute.fraction_bits;
-  const Rules rules(formula, arithmetic);
+  const Rules rules(formula, arithmetic, &allowances);
   std::optional<Rules> leans;
   if (y.tests_bias && (formula.has<primitive::Storable>() || formula.has<primitive::Softmax>())) {
     arithmetic.for_lean = true;
@@ -127,6 +135,19 @@ void mark_padding(const primitive::Product& product, const Contract& contract, A
 
 }  // namespace
 
+void visit_arguments(const Site& site, std::span<const Index> rows,
+                     const std::function<void(Index, std::span<const Bounded>)>& visit) {
+  const Rules rules(site.formula, site.arithmetic);
+  const std::vector<EstimateRow> estimates = estimates_of(site.formula);
+  Estimator estimator(site.formula, estimates);
+  Walker walker(site.formula, &estimator);
+  for (const Index row : rows) {
+    estimator.evaluate(row);
+    walker.walk(rules, row, [](const Formula::Output&, Bounded) {});
+    visit(row, walker.arguments_of(&site.node - site.formula.nodes().data()));
+  }
+}
+
 Allowances allowances_of(const Formula& formula, const Contract& contract, DType input,
                          DType output) {
   Allowances allowances;
@@ -139,7 +160,7 @@ Allowances allowances_of(const Formula& formula, const Contract& contract, DType
     own.vacuity = Vacuity::tenth_of_rms;
     has_bounds = true;
   }
-  if (has_bounds) fill_bounds(formula, {contract, input, output}, allowances);
+  if (has_bounds) fill_bounds(formula, {contract, input, output, own_compute(formula, contract)}, allowances);
   for (const Formula::Output& own : formula.outputs())
     if (const auto* product = std::get_if<primitive::Product>(&formula.nodes()[own.node].primitive))
       mark_padding(*product, contract, allowances.at(own.name));

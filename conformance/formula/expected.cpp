@@ -1,4 +1,5 @@
 // The expected errors of sums: their bounds, with the running sums in place of the terms' sizes.
+#include "conformance/formula/attend_rule.hpp"
 #include "conformance/formula/bound.hpp"
 #include "conformance/formula/product_model.hpp"
 #include "conformance/generate/rows.hpp"
@@ -130,14 +131,16 @@ std::optional<ExpectedError> expected_error_of(const std::shared_ptr<const Walke
 
 ExpectedErrors expected_errors_of(Formula formula, const Contract& contract, DType input,
                                   DType output) {
-  const auto walked =
-      std::make_shared<const Walked>(Walked{std::move(formula), {contract, input, output}});
+  const Arithmetic arithmetic(contract, input, output, own_compute(formula, contract));
+  const auto walked = std::make_shared<const Walked>(Walked{std::move(formula), arithmetic});
   const std::vector<Node>& nodes = walked->formula.nodes();
   const auto is_input = [&](int node) {
     return std::holds_alternative<primitive::Input>(nodes[node].primitive);
   };
   ExpectedErrors errors;
   for (const auto& [name, node, exact] : walked->formula.outputs()) {
+    if (!exact && std::holds_alternative<primitive::Attend>(nodes[node].primitive))
+      errors[name] = expect_attend({walked->arithmetic, walked->formula, nodes[node]}, walked);
     // Terms that carry errors of their own are held to the bound alone.
     if (exact || !std::ranges::all_of(nodes[node].arguments, is_input)) continue;
     if (std::optional<ExpectedError> error = expected_error_of(walked, nodes[node]))

@@ -2,6 +2,7 @@
 
 #include "conformance/contract/precision.hpp"
 #include "conformance/operation/adder.hpp"
+#include "conformance/operation/allowance.hpp"
 #include "reference/formula/balls.hpp"
 #include "reference/formula/formula.hpp"
 
@@ -18,8 +19,9 @@ struct Arithmetic : Precision {
   // For the bias test: a stored value errs by what it really loses, and exp is accurate.
   bool for_lean = false;
 
-  Arithmetic(const Contract& own, DType of_input, DType of_output)
-      : Precision(own, of_input),
+  Arithmetic(const Contract& own, DType of_input, DType of_output,
+             Working preferred = Working::automatic)
+      : Precision(own, of_input, preferred),
         contract(own),
         input(format_of(is_float(of_input) ? of_input : DType::f32)),
         output(format_of(of_output)) {}
@@ -52,6 +54,8 @@ struct Site {
   const Arithmetic& arithmetic;
   const Formula& formula;
   const Node& node;
+  // Of the output that the node is, for conventions that no error can express. May be null.
+  Allowance* allowance = nullptr;
 };
 
 // Each refers to its arguments.
@@ -70,5 +74,11 @@ BoundRow rule(const primitive::Activation&, const Site&);
 BoundRow rule(const primitive::Wave&, const Site&);
 BoundRow rule(const primitive::Cumsum&, const Site&);
 BoundRow rule(const primitive::Product&, const Site&);
+BoundRow rule(const primitive::Scores&, const Site&);
+BoundRow rule(const primitive::Attend&, const Site&);
+
+// Calls `visit` with a node's arguments in each of those rows.
+void visit_arguments(const Site& site, std::span<const Index> rows,
+                     const std::function<void(Index row, std::span<const Bounded>)>& visit);
 
 }  // namespace lastbit

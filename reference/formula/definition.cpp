@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "reference/formula/exact_attend.hpp"
+
 namespace lastbit {
 
 // Gives one element for each kind of primitive.
@@ -121,6 +123,18 @@ struct Definition::Element {
     return (special != 0 ? Real(special) : Real(Rational::dot(a, b))) *
                (Real(product.outer_scale(product.a, of_a)) * Real(product.outer_scale(product.b, of_b))) +
            Real(product.bias_at(of_b));
+  }
+
+  Real operator()(const primitive::Scores& scores) const {
+    ExactColumns& own = row.prepared_[position];
+    if (!own) own = define(scores, row.row_, bits);
+    return own(column);
+  }
+
+  Real operator()(const primitive::Attend&) const {
+    ExactColumns& own = row.prepared_[position];
+    if (!own) own = define(row.formula_, node, row, row.row_, bits);
+    return own(column);
   }
 };
 

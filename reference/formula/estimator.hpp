@@ -26,6 +26,8 @@ EstimateRow estimate(const primitive::Activation&, Index width);
 EstimateRow estimate(const primitive::Wave&, Index width);
 EstimateRow estimate(const primitive::Cumsum&, Index width);
 EstimateRow estimate(const primitive::Product&, Index width);
+EstimateRow estimate(const primitive::Scores&, Index width);
+EstimateRow estimate(const primitive::Attend&, Index width);
 
 // The rules of a formula's nodes. They refer to the formula.
 std::vector<EstimateRow> estimates_of(const Formula& formula);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <variant>
 
+#include "reference/formula/attend.hpp"
 #include "reference/formula/product.hpp"
 
 // An operation on one set of inputs, as a graph of primitives. Every node is a matrix, and all have
@@ -66,7 +67,8 @@ using Primitive =
     std::variant<primitive::Input, primitive::Constant, primitive::Arrange, primitive::Pick,
                  primitive::Negate, primitive::Add, primitive::Multiply, primitive::Finite,
                  primitive::Storable, primitive::Softmax, primitive::Normalise,
-                 primitive::Activation, primitive::Wave, primitive::Cumsum, primitive::Product>;
+                 primitive::Activation, primitive::Wave, primitive::Cumsum, primitive::Product,
+                 primitive::Scores, primitive::Attend>;
 
 struct Node {
   Primitive primitive;

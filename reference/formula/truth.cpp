@@ -43,11 +43,12 @@ class Truths {
       TruthBuilder& y = builders_[i];
       const int node = formula_.outputs()[i].node;
       const Index width = formula_.nodes()[node].width;
-      std::vector<Index> open(estimator == nullptr ? width : 0);
+      const bool in_runs = estimator != nullptr && y.format().dtype != DType::f64;
+      std::vector<Index> open(in_runs ? 0 : width);
       std::iota(open.begin(), open.end(), 0);
       if (estimator != nullptr) {
         const Balls& balls = estimator->of(node);
-        y.set_run(row * width, balls.centres, balls.radii, open);
+        if (in_runs) y.set_run(row * width, balls.centres, balls.radii, open);
         std::erase_if(open, [&](Index column) {
           const auto [centre, radius] = balls.view()[column];
           if (is_finite(centre) || radius != 0)

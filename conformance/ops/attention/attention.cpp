@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "conformance/formula/bound.hpp"
 #include "conformance/generate/rows.hpp"
 #include "conformance/ops/attention/cutting.hpp"
+#include "conformance/ops/formulas.hpp"
+#include "reference/formula/truth.hpp"
+#include "reference/ops/attention/formula.hpp"
 
 namespace lastbit {
 namespace {
@@ -15,12 +19,28 @@ Truth truth_from(const AttentionProblem& problem) {
   return truth;
 }
 
+Truth truth_from_formula(const AttentionProblem& problem) {
+  const Shape rows = {problem.batches(), problem.query_heads(), problem.queries()};
+  const DType type = problem.q.dtype();
+  const std::array<OutputType, 2> types = {
+      {{type, problem.q.shape()}, {type == DType::f64 ? type : DType::f32, rows}}};
+  std::vector<TrueTensor> both = truths_of(attention_formula(problem), types);
+  Truth truth = only_y(std::move(both[0]));
+  truth["lse"] = std::move(both[1]);
+  return truth;
+}
+
+template <Truth (*from)(const AttentionProblem&)>
 std::optional<Truth> conventional_truth(const Case& problem, const Contract& contract) {
   const AttentionProblem anchored = attention_problem(problem, contract.attention.window_from_end);
   if (!anchored.window_from_end || anchored.causal != Causal::none ||
       problem.optional_param<Null>("window") != nullptr)
     return std::nullopt;
-  return truth_from(anchored);
+  return from(anchored);
+}
+
+Formula formula_under(const Case& problem, const Contract& contract) {
+  return attention_formula(attention_problem(problem, contract.attention.window_from_end));
 }
 
 // Changes the odd queries, and in the odd batches the values and the end of the keys too.
@@ -140,7 +160,7 @@ Operation attention_operation() {
                          ParamSpec::choice("causal", causal_names),
                          {"window", ParamType::optional_pair, Null{}}},
               .truth = [](const Case& problem) { return truth_from(attention_problem(problem)); },
-              .conventional_truth = conventional_truth,
+              .conventional_truth = conventional_truth<truth_from>,
               .allow = allow_attention,
               .design = design_attention,
               .vary = vary,
@@ -152,11 +172,24 @@ Operation attention_operation() {
               .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"},
               .quick_limits = "B=..10 Hq=..32 Sq=..132 Sk=..600",
               .expect = expect_attention,
-              .keep_position = keep_position});
+              .keep_position = keep_position,
+              .formula = [](const Case& problem) { return attention_formula(attention_problem(problem)); }});
   operation.cutting = [](const Case& problem) {
     return cut_attention(problem, Cutting().most_elements);
   };
   return operation;
+}
+
+void anchor_windows_by_formula(Operation& attention) {
+  attention.conventional_truth = conventional_truth<truth_from_formula>;
+  attention.allow = [](const Case& problem, const Truth&, const Contract& contract) {
+    const DType type = first_format(problem);
+    return allowances_of(formula_under(problem, contract), contract, type, type);
+  };
+  attention.expect = [](const Case& problem, const Contract& contract) {
+    const DType type = first_format(problem);
+    return expected_errors_of(formula_under(problem, contract), contract, type, type);
+  };
 }
 
 }  // namespace lastbit

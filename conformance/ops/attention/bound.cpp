@@ -2,44 +2,19 @@
 // values.
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cmath>
 
+#include "conformance/formula/attention_conventions.hpp"
 #include "conformance/generate/rows.hpp"
 #include "conformance/ops/attention/attention.hpp"
 #include "conformance/ops/attention/row_block.hpp"
 #include "conformance/ops/attention/spread.hpp"
-#include "conformance/ops/attention/unusual_rows.hpp"
 #include "reference/core/memory.hpp"
-#include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/ops/attention/row_biases.hpp"
 
 namespace lastbit {
 namespace {
-
-// By column: y, and the sums of influence * |v - y|, of p * |v| and of |v|.
-struct RowSums {
-  const double* y;
-  const double* spread;
-  const double* mass;
-  const double* total;
-};
-
-// That share of what the weights' errors move y by, and the error of the weighted sum.
-LASTBIT_VECTORISED void add_up_errors(const KeyHead& head, RowSums sums, double share,
-                                      ValueError value_error, std::span<double> errors) {
-  const double* const least = head.v_least.data();
-  const double* const most = head.v_most.data();
-  double* __restrict const out = errors.data();
-  for (std::size_t i = 0; i < errors.size(); ++i) {
-    // However wrong the weights, y stays among the values. That also replaces a spread that
-    // overflowed into a NaN.
-    const double reach = std::max(most[i] - sums.y[i], sums.y[i] - least[i]);
-    const double spread = sums.spread[i];
-    out[i] = share * std::min(reach, spread) + value_error.of(sums.mass[i], sums.total[i]);
-  }
-}
 
 class Bounds {
  public:
@@ -50,7 +25,7 @@ class Bounds {
         truth_(truth.at("y")),
         y_(y),
         lse_(lse),
-        unusual_(problem_, contract.attention, model_, y, lse) {
+        unusual_(contract.attention, model_, depth_, y, lse) {
     const Index rows = problem_.q.size() / depth_;
     y.bound = zeroed_vector<double>(rows * depth_);
     y.rules.resize(rows * depth_);
@@ -121,9 +96,55 @@ class Bounds {
     const bool finite = finite_query && head.non_finite_k.empty() && head.non_finite_v.empty();
     if (const auto errors = finite ? model_.weigh_if_safe(scores) : std::nullopt)
       block.set_weighed(i, *errors, scores.biases);
-    else if (const auto other = unusual_.weigh(head, row, finite_query, block.keys().first, scores))
-      block.set_weighed(i, other->errors, other->biases);
+    else
+      weigh_unusual_row(head, block, i, row, scores, finite_query);
     if (head.k_overflows || any_overflows(query, model_)) unusual_.excuse_row(row, Rule::excused);
+  }
+
+  // It clears each key that has no part in the bound.
+  void weigh_unusual_row(const KeyHead& head, RowBlock<double>& block, Index i, Index row,
+                         const DenseRow& scores, bool finite_query) {
+    const Index first = block.keys().first;
+    const Index size = std::ssize(scores.biases);
+    VisibleKeys visible(model_);
+    for (Index j = 0; j < size; ++j)
+      visible.add(first + j, scale_ * scores.dots[j], scores.biases[j],
+                  std::abs(scale_) * scores.magnitudes[j],
+                  finite_query && !std::ranges::binary_search(head.non_finite_k, first + j),
+                  model_.product_may_overflow(scores.magnitudes[j], scale_));
+    std::fill_n(scores.dots, size, 0);
+    std::fill_n(scores.magnitudes, size, 0);
+    const auto errors = unusual_.weigh(row, contents_of(head, row, finite_query), visible);
+    if (!errors) return;
+    Row biases(size, -infinity);
+    for (const ScoredKey& key : visible.keys) {
+      scores.dots[key.position - first] = key.influence;
+      scores.magnitudes[key.position - first] = key.weight;
+      biases[key.position - first] = key.bias;
+    }
+    block.set_weighed(i, *errors, biases);
+  }
+
+  RowContents contents_of(const KeyHead& head, Index row, bool finite_query) const {
+    const QueryRow place = problem_.row_at(row);
+    const KeyRange stored = problem_.stored_keys(place.batch);
+    const auto masked_keys = [this, place] {
+      AttentionProblem unbiased = problem_;
+      unbiased.bias = nullptr;
+      Row masks(problem_.keys());
+      unbiased.key_biases(place, masks);
+      std::vector<Index> keys;
+      for (Index key = 0; key < problem_.keys(); ++key)
+        if (masks[key] != 0) keys.push_back(key);
+      return keys;
+    };
+    return {problem_.keys(),
+            finite_query,
+            head.non_finite_k,
+            head.non_finite_v,
+            [=](Index key) { return key >= stored.first && key < stored.end; },
+            masked_keys,
+            std::bind_front(&KeyHead::read_values, &head)};
   }
 
   template <class T>
@@ -133,21 +154,20 @@ class Bounds {
     const std::optional<ValueSums> sums = block.sum_values(y);
     for (Index i = 0, first = 0; sums && i < rows; ++i, first += depth_)
       if (block.errors(i))
-        bound_row(head, first_row + i, *block.errors(i),
-                  {&y[first], &sums->spread[first], &sums->mass[first], &sums->total[first]});
+        bound_row(first_row + i, *block.errors(i),
+                  {&y[first], &sums->spread[first], &sums->mass[first], &sums->total[first],
+                   head.v_least.data(), head.v_most.data()});
     return sums.has_value();
   }
 
-  void bound_row(const KeyHead& head, Index row, const RowErrors& errors, const RowSums& sums) {
+  void bound_row(Index row, const RowErrors& errors, const ColumnSums& sums) {
     const Index first = row * depth_;
     const std::span<double> bounds(&y_.bound[first], depth_);
     lse_.bound[row] = errors.lse_bound;
-    add_up_errors(head, sums, 1, model_.value_error(errors.keys), bounds);
-    y_.unit_keys[row] = std::bit_cast<std::uint64_t>(errors.top_weight) >> 32;
-    // Weights near 1, or all alike, round the same way, so only rows with varied weights show bias.
-    if (y_.tests_bias && errors.mean_gap >= 0.25)
-      add_up_errors(head, sums, errors.leaning_share, model_.leaning_value_error(errors.keys),
-                    {&y_.lean[first], bounds.size()});
+    model_.bound_columns(errors, sums, bounds);
+    y_.unit_keys[row] = errors.bias_key();
+    if (y_.tests_bias && errors.shows_bias())
+      model_.lean_columns(errors, sums, {&y_.lean[first], bounds.size()});
     if (all_finite({sums.y, bounds.size()}) &&
         all_below({sums.total, bounds.size()}, model_.safe_limit()))
       return;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "conformance/formula/attention_model.hpp"
 #include "reference/exact/product.hpp"
 
 namespace lastbit {
@@ -16,8 +17,7 @@ namespace lastbit {
 class HeadSums {
  public:
   static constexpr Index most_narrow_keys = Index{1} << 13;
-  // A factor of a sum in float is 0, or has a size between this and its reciprocal.
-  static constexpr float least_narrow = 0x1p-50F;
+  static constexpr float least_narrow = AttentionModel::least_narrow;
 
   // Each has a row of `depth` for each key, or is empty if its sums are not needed, and v is
   // finite. Nonzero magnitudes count as at least `floor`.

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "conformance/ops/attention/error_model.hpp"
+#include "conformance/formula/attention_model.hpp"
 #include "conformance/ops/attention/head_sums.hpp"
 #include "reference/ops/attention/attention.hpp"
 

@@ -1,10 +1,41 @@
-#include "conformance/ops/attention/error_model.hpp"
+#include "conformance/formula/attention_model.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
+
+#include "reference/core/vectorised.hpp"
 
 namespace lastbit {
+namespace {
+
+// That share of what the weights' errors move y by, and the error of the weighted sum.
+LASTBIT_VECTORISED void add_up_errors(ColumnSums sums, double share,
+                                      ValueError value_error, std::span<double> errors) {
+  double* __restrict const out = errors.data();
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    // However wrong the weights, y stays among the values. That also replaces a spread that
+    // overflowed into a NaN.
+    const double reach = std::max(sums.most[i] - sums.y[i], sums.y[i] - sums.least[i]);
+    const double spread = sums.spread[i];
+    out[i] = share * std::min(reach, spread) + value_error.of(sums.mass[i], sums.total[i]);
+  }
+}
+
+LASTBIT_VECTORISED double sum_of_magnitudes(std::span<const double> sizes, const double* values,
+                                            double floor) {
+  std::array<double, 8> sums = {};
+  std::size_t i = 0;
+  for (; i + sums.size() <= sizes.size(); i += sums.size())
+    for (std::size_t j = 0; j < sums.size(); ++j)
+      sums[j] += sizes[i + j] * raised_to(floor, values[i + j]);
+  for (; i < sizes.size(); ++i) sums[0] += sizes[i] * raised_to(floor, values[i]);
+  return std::reduce(sums.begin(), sums.end());
+}
+
+}  // namespace
 
 AttentionModel::AttentionModel(const Contract& contract, DType input, Index depth)
     : depth_(depth), precision_(contract, input, contract.attention.compute) {
@@ -33,10 +64,26 @@ AttentionModel::AttentionModel(const Contract& contract, DType input, Index dept
                           scores.min_normal() <= precision_.compute.min_normal());
     scaled_query_floor_ = scores.min_normal() / (flushes ? u_scores : 1);
   }
+  u_query_ = u_operand + u_scores;
   score_errors_ = {.per_magnitude = sum_factor(depth) + u_scores + 2 * u_operand,
                    .per_size = 4 * precision_.u_c,
                    .per_biased_score = u_scores,
                    .of_exp = std::max(4 * precision_.u_c, half ? 0x1p-12 : 0)};
+}
+
+void AttentionModel::raise_query(std::span<double> query, double scale) const {
+  const double floor = std::max(operand_floor_, query_floor(scale));
+  for (double& value : query) value = raised_to(floor, value);
+}
+
+double AttentionModel::magnitude_of(std::span<const double> raised_query, const double* key) const {
+  return sum_of_magnitudes(raised_query, key, operand_floor_);
+}
+
+AttentionModel AttentionModel::given_product_errors() const {
+  AttentionModel model = *this;
+  model.score_errors_.per_magnitude = 1;
+  return model;
 }
 
 // The 4 is for scaling, and for the steps that turn the sum into a weight or a quotient.
@@ -80,6 +127,16 @@ ValueError AttentionModel::value_error(Index n) const {
   ValueError error = leaning_value_error(n);
   error.per_mass += 2 * u_p_ + sum_factor(n);
   return error;
+}
+
+void AttentionModel::bound_columns(const RowErrors& row, const ColumnSums& sums,
+                                   std::span<double> out) const {
+  add_up_errors(sums, 1, value_error(row.keys), out);
+}
+
+void AttentionModel::lean_columns(const RowErrors& row, const ColumnSums& sums,
+                                  std::span<double> out) const {
+  add_up_errors(sums, row.leaning_share, leaning_value_error(row.keys), out);
 }
 
 }  // namespace lastbit

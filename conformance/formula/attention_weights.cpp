@@ -4,13 +4,12 @@
 #include <cmath>
 #include <vector>
 
-#include "conformance/ops/attention/error_model.hpp"
-#include "conformance/ops/attention/head_sums.hpp"
+#include "conformance/formula/attention_model.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "conformance/ops/attention/row_weights.cpp"
+#define HWY_TARGET_INCLUDE "conformance/formula/attention_weights.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h must come first.
 #include <hwy/contrib/math/math-inl.h>
@@ -18,8 +17,8 @@
 
 #include "reference/exact/lanes-inl.hpp"
 
-#ifndef LASTBIT_ROW_WEIGHTS_ONCE
-#define LASTBIT_ROW_WEIGHTS_ONCE
+#ifndef LASTBIT_ATTENTION_WEIGHTS_ONCE
+#define LASTBIT_ATTENTION_WEIGHTS_ONCE
 namespace lastbit {
 
 struct Weighing {
@@ -248,7 +247,7 @@ class RowWeigher {
     sums_.log_growth = log_most < largest_log
                            ? std::log1p(sums_.growth)
                            : log_most + std::log(static_cast<double>(sums_.keys));
-    return !narrow || min_of(least) >= HeadSums::least_narrow;
+    return !narrow || min_of(least) >= AttentionModel::least_narrow;
   }
 
   DenseRowOf<T> row_;
@@ -311,7 +310,7 @@ std::optional<RowErrors> AttentionModel::weigh_if_ordinary(const DenseRow& row) 
 
 std::optional<RowErrors> AttentionModel::weigh_if_ordinary(const DenseRowOf<float>& row) const {
   const double scale = std::abs(row.scale);
-  if (!(scale >= HeadSums::least_narrow && scale <= 1 / HeadSums::least_narrow))
+  if (!(scale >= least_narrow && scale <= 1 / least_narrow))
     return std::nullopt;
   // Two more roundings are the scale's and its product's.
   const double dot_error = 1.01 * 0x1p-24 * static_cast<double>(depth_ + 2);
