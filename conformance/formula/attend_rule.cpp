@@ -185,7 +185,9 @@ class AttendedRow {
     Row y(estimates, estimates + width_);
     const double top = std::ranges::max(visible_.keys, {}, &ScoredKey::score).score;
     const auto is_unsure = [&](const ScoredKey& key) {
-      return std::abs(key.score - key.bias) > 0x1p32 && key.score + key.error > top - 1000;
+      // A product's error goes with the size of its terms, which may cancel.
+      const double size = std::abs(key.score - key.bias) + key.magnitude / at_.site.arithmetic.u_a;
+      return size > 0x1p40 && key.score + key.error > top - 1000;
     };
     if (std::ranges::none_of(visible_.keys, is_unsure)) return y;
     const Formula& formula = at_.site.formula;
