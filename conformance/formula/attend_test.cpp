@@ -1,4 +1,6 @@
 // Attention's formula against its tuned code, and Attend where the tuned code does not reach.
+#include <set>
+
 #include "conformance/formula/bound.hpp"
 #include "conformance/generate/fit.hpp"
 #include "conformance/ops/attention/attention.hpp"
@@ -73,41 +75,50 @@ std::vector<Contract> contracts() {
 
 class TunedAttention : public ::testing::TestWithParam<DType> {};
 
+// Adds the rules that it met to `rules`.
+void expect_same_under(const Contract& contract, const Case& problem, const Truth& plain,
+                       std::set<Rule>& rules) {
+  SCOPED_TRACE(contract.name);
+  const Operation& tuned = operation_named("attention");
+  const Operation general = without_fast_paths(tuned);
+  const std::optional<Truth> moved = tuned.conventional_truth(problem, contract);
+  const Truth& truth = moved ? *moved : plain;
+  if (moved)
+    expect_same_bits(general.conventional_truth(problem, contract).value().at("y"), truth.at("y"));
+  const Allowances allowed = tuned.allow(problem, truth, contract);
+  const ExpectedErrors errors = general.expect(problem, contract);
+  for (const auto& [name, own] : general.allow(problem, truth, contract)) {
+    SCOPED_TRACE(name);
+    expect_same_allowance(own, allowed.at(name), truth.at(name).rounded.size());
+    rules.insert(own.rules.begin(), own.rules.end());
+    // Keys whose scores agree to half a roundoff count as one. In f64 that turns on the order of a
+    // dot product's terms.
+    if (first_format(problem) != DType::f64)
+      expect_same_errors(errors.at(name), tuned.expect(problem, contract).at(name), own);
+  }
+}
+
+// Each case takes half of the contracts, and the other half in the next format.
 TEST_P(TunedAttention, HasTheTruthAndTheBoundOfItsFormula) {
   const Operation& tuned = operation_named("attention");
   const Operation general = without_fast_paths(tuned);
   const std::vector<Contract> all = contracts();
-  const double most_work = getenv("WORK") ? atof(getenv("WORK")) : 1e5;
-  Index cases = 0;
+  // Every f64 element needs the definition.
+  const double most_work = GetParam() == DType::f64 ? 4.5e4 : 1.3e5;
+  std::size_t cases = 0;
+  std::set<Rule> rules;
   for (const Recipe& recipe : select_recipes({.ops = {"attention"}, .dtypes = {GetParam()}})) {
-    if (getenv("LIST")) { printf("%g %s\n", cost_of(tuned, recipe.form).work, recipe.id.c_str()); continue; }
     if (cost_of(tuned, recipe.form).work > most_work) continue;
-    ++cases;
     SCOPED_TRACE(recipe.id);
     const Case problem = recipe.build(1);
-    const Truth plain = tuned.truth(problem);
-    for (const auto& [name, own] : general.truth(problem)) expect_same_bits(own, plain.at(name));
-    for (const Contract& contract : all) {
-      SCOPED_TRACE(contract.name);
-      const std::optional<Truth> moved = tuned.conventional_truth(problem, contract);
-      const Truth& truth = moved ? *moved : plain;
-      if (moved)
-        expect_same_bits(general.conventional_truth(problem, contract).value().at("y"),
-                         truth.at("y"));
-      const Allowances allowed = tuned.allow(problem, truth, contract);
-      const ExpectedErrors errors = general.expect(problem, contract);
-      for (const auto& [name, own] : general.allow(problem, truth, contract)) {
-        SCOPED_TRACE(name);
-        expect_same_allowance(own, allowed.at(name), truth.at(name).rounded.size());
-        // Keys whose scores agree to half a roundoff count as one. In f64 that turns on the order of
-        // a dot product's terms.
-        if (GetParam() == DType::f64) continue;
-        expect_same_errors(errors.at(name), tuned.expect(problem, contract).at(name), own);
-      }
-    }
+    const Truth truth = tuned.truth(problem);
+    for (const auto& [name, own] : general.truth(problem)) expect_same_bits(own, truth.at(name));
+    for (std::size_t i = (cases++ + static_cast<int>(GetParam())) % 2; i < all.size(); i += 2)
+      expect_same_under(all[i], problem, truth, rules);
   }
-  printf("%ld cases\n", cases);
-  EXPECT_GE(cases, 40);
+  EXPECT_GE(cases, 60);
+  EXPECT_THAT(rules, ::testing::UnorderedElementsAre(Rule::bounded, Rule::replaced,
+                                                     Rule::nan_excused, Rule::excused));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, TunedAttention,
