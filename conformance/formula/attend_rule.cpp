@@ -1,7 +1,8 @@
 // The rules of attention's primitives. AttentionModel has their constants and their arithmetic,
 // which the tuned bound shares, and docs/bounds.md has the finer points.
 //
-// Scores: D products, added up in any order and scaled, err by e_j = (D + 4) u_a |scale| sum|q k_j|.
+// Scores: D products, added up in any order and scaled, err by e_j = (D + 4) u_a |scale| sum|q
+// k_j|.
 //
 // Attend: the bias, subtracting the greatest score m, and exp then move the logarithm of weight j
 // by at most r_j = e_j + 4 u_c (|bias_j| + |s_j| + |m|) + e_x. Let the weights be off by factors
@@ -104,15 +105,15 @@ class AttendedRow {
     Row mass(width_);
     Row total(width_);
     for (const ScoredKey& key : visible_.keys)
-      each(width_, [line = values_.of(row_, key.position, room_), y = y.data(),
-                    spread = spread.data(), mass = mass.data(), total = total.data(),
-                    influence = key.influence, weight = key.weight,
-                    floor = model_.operand_floor()](Index i) {
-        const double value = is_finite(line[i]) ? line[i] : 0;
-        spread[i] += influence * std::abs(value - y[i]);
-        mass[i] += weight * raised_to(floor, value);
-        total[i] += raised_to(floor, value);
-      });
+      each(width_,
+           [line = values_.of(row_, key.position, room_), y = y.data(), spread = spread.data(),
+            mass = mass.data(), total = total.data(), influence = key.influence,
+            weight = key.weight, floor = model_.operand_floor()](Index i) {
+             const double value = is_finite(line[i]) ? line[i] : 0;
+             spread[i] += influence * std::abs(value - y[i]);
+             mass[i] += weight * raised_to(floor, value);
+             total[i] += raised_to(floor, value);
+           });
     const ColumnSums sums = {y.data(),     spread.data(), mass.data(),
                              total.data(), least_.data(), most_.data()};
     model_.bound_columns(*errors_, sums, bound);
@@ -271,8 +272,8 @@ BoundRow rule(const Scores& scores, const Site& site) {
     for (Index key = 0; key < y.size; ++key) {
       const double* const line = keys.of(row, key, room);
       const double magnitude = model.magnitude_of(sizes, line);
-      const bool overflows = model.product_may_overflow(magnitude, scale) ||
-                             any_overflows(model, {line, room.size()});
+      const bool overflows =
+          model.product_may_overflow(magnitude, scale) || any_overflows(model, {line, room.size()});
       y.errors[key] = !is_finite(y.values[key]) ? 0
                       : overflows               ? excused
                                                 : model.product_error(scale * magnitude);

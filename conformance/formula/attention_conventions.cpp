@@ -85,7 +85,8 @@ void UnusualRows::allow_mean(Index row, const RowContents& contents) {
     y_.rules[row * width_ + column] = Rule::excused;
 }
 
-void UnusualRows::excuse_leaks(Index row, const RowContents& contents, std::span<const ScoredKey> keys) {
+void UnusualRows::excuse_leaks(Index row, const RowContents& contents,
+                               std::span<const ScoredKey> keys) {
   const auto visible = [&](Index key) {
     const auto found = std::ranges::lower_bound(keys, key, {}, &ScoredKey::position);
     return found != keys.end() && found->position == key ? &*found : nullptr;

@@ -12,8 +12,8 @@ namespace lastbit {
 namespace {
 
 // That share of what the weights' errors move y by, and the error of the weighted sum.
-LASTBIT_VECTORISED void add_up_errors(ColumnSums sums, double share,
-                                      ValueError value_error, std::span<double> errors) {
+LASTBIT_VECTORISED void add_up_errors(ColumnSums sums, double share, ValueError value_error,
+                                      std::span<double> errors) {
   double* __restrict const out = errors.data();
   for (std::size_t i = 0; i < errors.size(); ++i) {
     // However wrong the weights, y stays among the values. That also replaces a spread that

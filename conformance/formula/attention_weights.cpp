@@ -310,8 +310,7 @@ std::optional<RowErrors> AttentionModel::weigh_if_ordinary(const DenseRow& row) 
 
 std::optional<RowErrors> AttentionModel::weigh_if_ordinary(const DenseRowOf<float>& row) const {
   const double scale = std::abs(row.scale);
-  if (!(scale >= least_narrow && scale <= 1 / least_narrow))
-    return std::nullopt;
+  if (!(scale >= least_narrow && scale <= 1 / least_narrow)) return std::nullopt;
   // Two more roundings are the scale's and its product's.
   const double dot_error = 1.01 * 0x1p-24 * static_cast<double>(depth_ + 2);
   return errors_of(HWY_DYNAMIC_DISPATCH(weigh_floats)(

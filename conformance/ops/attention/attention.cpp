@@ -153,27 +153,28 @@ double scale_of(const AttentionProblem& problem) {
 }
 
 Operation attention_operation() {
-  Operation operation =
-      derive({.name = "attention",
-              .formats = wide_formats,
-              .params = {{"scale", ParamType::optional_number, Null{}},
-                         ParamSpec::choice("causal", causal_names),
-                         {"window", ParamType::optional_pair, Null{}}},
-              .truth = [](const Case& problem) { return truth_from(attention_problem(problem)); },
-              .conventional_truth = conventional_truth<truth_from>,
-              .allow = allow_attention,
-              .design = design_attention,
-              .vary = vary,
-              .explain = explain,
-              .signature = &attention_signature(),
-              .check_params = [](const Case& problem) { validate(attention_problem(problem)); },
-              .layers = layers,
-              .timed_formats = {DType::bf16},
-              .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"},
-              .quick_limits = "B=..10 Hq=..32 Sq=..132 Sk=..600",
-              .expect = expect_attention,
-              .keep_position = keep_position,
-              .formula = [](const Case& problem) { return attention_formula(attention_problem(problem)); }});
+  Operation operation = derive(
+      {.name = "attention",
+       .formats = wide_formats,
+       .params = {{"scale", ParamType::optional_number, Null{}},
+                  ParamSpec::choice("causal", causal_names),
+                  {"window", ParamType::optional_pair, Null{}}},
+       .truth = [](const Case& problem) { return truth_from(attention_problem(problem)); },
+       .conventional_truth = conventional_truth<truth_from>,
+       .allow = allow_attention,
+       .design = design_attention,
+       .vary = vary,
+       .explain = explain,
+       .signature = &attention_signature(),
+       .check_params = [](const Case& problem) { validate(attention_problem(problem)); },
+       .layers = layers,
+       .timed_formats = {DType::bf16},
+       .timed_shapes = {"1x16x4x1024x1024x128", "4x32x8x1x2048x128"},
+       .quick_limits = "B=..10 Hq=..32 Sq=..132 Sk=..600",
+       .expect = expect_attention,
+       .keep_position = keep_position,
+       .formula =
+           [](const Case& problem) { return attention_formula(attention_problem(problem)); }});
   operation.cutting = [](const Case& problem) {
     return cut_attention(problem, Cutting().most_elements);
   };

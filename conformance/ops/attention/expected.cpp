@@ -59,10 +59,10 @@ struct Walk {
 ExpectedErrors expect_attention(const Case& problem, const Contract& contract) {
   const AttentionProblem inputs = attention_problem(problem, contract.attention.window_from_end);
   const Walk walk = {inputs, {contract, inputs.q.dtype(), inputs.depth()}};
-  return {{"y",
-           {std::bind_front(&Walk::guess_for_y, walk),
-            std::bind_front(&Walk::errors_at, walk, false)}},
-          {"lse", {WeighedRow::guess_for_lse, std::bind_front(&Walk::errors_at, walk, true)}}};
+  return {
+      {"y",
+       {std::bind_front(&Walk::guess_for_y, walk), std::bind_front(&Walk::errors_at, walk, false)}},
+      {"lse", {WeighedRow::guess_for_lse, std::bind_front(&Walk::errors_at, walk, true)}}};
 }
 
 }  // namespace lastbit
