@@ -16,6 +16,8 @@
 #include "conformance/judge/pieces.hpp"
 #include "conformance/model/excess.hpp"
 #include "conformance/model/layout.hpp"
+#include "conformance/model/numpy_names.hpp"
+#include "conformance/model/packing.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/release/workplace.hpp"
 #include "conformance/report/columns.hpp"
@@ -41,7 +43,7 @@ T field(nb::handle object, const char* name) {
   return nb::cast<T>(object.attr(name));
 }
 
-// Tensors cross as {name: (type, shape, row-major bytes)}.
+// Tensors cross as {name: (type, shape, row-major bytes)}, with a byte for each FP4 element.
 Tensors tensors_from(nb::handle packed) {
   Tensors tensors;
   for (const auto& [name, entry] : nb::cast<nb::dict>(packed)) {
@@ -56,7 +58,7 @@ Tensors tensors_from(nb::handle packed) {
   return tensors;
 }
 
-nb::dict packed(const Tensors& tensors) {
+nb::dict for_python(const Tensors& tensors) {
   nb::dict result;
   for (const auto& [name, tensor] : tensors)
     result[name.c_str()] = nb::make_tuple(std::string(name_of(tensor.dtype())), tensor.shape(),
@@ -86,10 +88,10 @@ class PythonSession : public Session {
       const Layout layout = layout_of(problem, problem.layout, name);
       if (layout != Layout::contiguous)
         placements[name.c_str()] =
-            nb::make_tuple(strides_for(tensor.shape(), layout), misalignment_for(layout));
+            nb::make_tuple(strides_for(tensor.dtype(), tensor.shape(), layout), misalignment_for(layout));
     }
     const nb::object answer =
-        session_->attr("run")(launch.kernel, packed(problem.inputs), to_json(problem.params),
+        session_->attr("run")(launch.kernel, for_python(problem.inputs), to_json(problem.params),
                               placements, launch.timeout_seconds.value_or(0));
     Execution execution = {
         .status = enum_named<Status>("status", field(answer, "status"), status_names),
@@ -171,7 +173,7 @@ nb::dict true_outputs(const std::string& op, const std::string& params, nb::hand
     // Python sees an undecided element as ArithmeticError.
     outputs = rounded_truth(Pieces(problem));
   }
-  return packed(outputs);
+  return for_python(outputs);
 }
 
 Outcome check_outputs(const std::string& op, const std::string& params, nb::handle inputs,
@@ -275,7 +277,7 @@ nb::dict case_inputs(nb::handle chosen, const std::string& id, std::uint64_t see
     const nb::gil_scoped_release released;
     problem = generated(selection, id, seed);
   }
-  return packed(problem.inputs);
+  return for_python(problem.inputs);
 }
 
 Strings output_names(const std::string& op) {
@@ -315,6 +317,11 @@ void define(nb::module_& module) {
   Strings ops;
   for (const Operation& operation : operations()) ops.emplace_back(operation.name);
   module.attr("ops") = ops;
+  nb::list types;
+  for (const DTypeTraits& type : dtype_traits)
+    types.append(nb::make_tuple(std::string(type.name), numpy_name(dtype_named(type.name).value()),
+                                type.bits));
+  module.attr("types") = types;
   module.def("printable", [](const std::string& text) { return printable(text); });
   module.def("outputs", output_names);
   module.def("fault_sought_by", [](const std::string& op, const std::string& design) {

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from lastbit import _core
 from lastbit._core import InputError
 
 Array = NDArray[Any]
@@ -15,19 +16,10 @@ Array = NDArray[Any]
 Packed = dict[str, tuple[str, list[int], bytes]]
 
 DTYPES: dict[str, np.dtype[Any]] = {
-    "f64": np.dtype(np.float64),
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "e4m3fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "e5m2fnuz": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    **{
-        f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)
-    },
-    "bool": np.dtype(np.bool_),
+    spelling: np.dtype(getattr(ml_dtypes, name, name)) for spelling, name, _ in _core.types
 }
+# NumPy and JAX give these a byte for each element. PyTorch packs two, the first in the low half.
+HALF_BYTES = {DTYPES[spelling] for spelling, _, bits in _core.types if bits == 4}
 _SPELLINGS = {dtype.name: spelling for spelling, dtype in DTYPES.items()}
 
 
@@ -42,14 +34,37 @@ def is_instance(value: object, library: str, class_name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), class_name, ()))
 
 
+def _split(pairs: Array) -> Array:
+    pairs = np.atleast_1d(pairs).view(np.uint8)
+    codes: Array = np.stack([pairs & 15, pairs >> 4], axis=-1)
+    return codes.reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
+
+
+def _codes(array: Array) -> Array:
+    codes = array.view(np.uint8)
+    if codes.max(initial=0) > 15:
+        raise InputError(f"it has a byte above 15, but {array.dtype} has one element in each byte")
+    return codes
+
+
+def _paired(array: Array) -> Array:
+    if array.ndim == 0 or array.shape[-1] % 2:
+        raise InputError(f"the last axis of {array.dtype} must be even, not {list(array.shape)}")
+    codes = _codes(array)
+    return np.ascontiguousarray(codes[..., ::2] | codes[..., 1::2] << 4)
+
+
 def to_numpy(value: Any) -> Array:
-    """A NumPy, PyTorch, JAX or CuPy array, on any device, as a NumPy array of the same bits."""
+    """A NumPy, PyTorch, JAX or CuPy array, on any device, as a NumPy array of the same bits.
+
+    PyTorch's float4_e2m1fn_x2 is unpacked, which doubles its last axis.
+    """
     if is_instance(value, "torch", "Tensor"):
-        dtype = DTYPES[_spelling(str(value.dtype).removeprefix("torch."))]
+        dtype = DTYPES[_spelling(str(value.dtype).removeprefix("torch.").removesuffix("_x2"))]
         # PyTorch hands NumPy no bf16 or FP8, but any type can pass as integers of its width.
         integer = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
         bits: Array = value.detach().resolve_neg().view(integer).cpu().numpy()
-        return bits.view(dtype)
+        return (_split(bits) if dtype in HALF_BYTES else bits).view(dtype)
     if is_instance(value, "cupy", "ndarray"):
         return np.asarray(value.get())
     if is_instance(value, "numpy.ma", "MaskedArray") and np.any(value.mask):
@@ -58,10 +73,18 @@ def to_numpy(value: Any) -> Array:
 
 
 def to_torch(array: Array, device: Any = "cpu") -> Any:
-    """A NumPy array, bf16 and FP8 too, as a PyTorch tensor of the same bits."""
+    """A NumPy array, bf16, FP8 and FP4 too, as a PyTorch tensor of the same bits.
+
+    FP4 is packed as float4_e2m1fn_x2, which halves its last axis.
+    """
     import torch
 
-    dtype = getattr(torch, array.dtype.name)
+    name = array.dtype.name
+    if array.dtype in HALF_BYTES:
+        name, array = f"{name}_x2", _paired(array)
+    if not hasattr(torch, name):
+        raise InputError(f"PyTorch {torch.__version__} has no type {name}")
+    dtype = getattr(torch, name)
     # NumPy gives an empty array strides of zero, which some of PyTorch's operators refuse.
     if array.size == 0:
         return torch.empty(array.shape, dtype=dtype, device=device)
@@ -81,6 +104,8 @@ def pack(arrays: Mapping[str, Any]) -> Packed:
         try:
             array = to_numpy(value)
             spelling = _spelling(array.dtype.name)
+            if array.dtype in HALF_BYTES:
+                _codes(array)
         except ValueError as error:
             raise InputError(f"tensor '{name}': {error}") from None
         native = array if array.dtype.isnative else array.byteswap()

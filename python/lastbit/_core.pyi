@@ -7,6 +7,8 @@ from lastbit._session import Binding
 class InputError(ValueError): ...
 
 ops: list[str]
+# The core's name, NumPy's or ml_dtypes' name, and the bits of an element.
+types: list[tuple[str, str, int]]
 version: str
 
 def printable(text: str, /) -> str: ...

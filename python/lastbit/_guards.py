@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lastbit._arrays import DTYPES, Array, Packed, allocation_of, pack
+from lastbit._arrays import DTYPES, HALF_BYTES, Array, Packed, allocation_of, pack
 
 # For each input that is not contiguous: its strides, and how far it lies past an aligned address.
 # Both count elements.
@@ -23,6 +23,13 @@ def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum(reaches) if math.prod(shape) else 0
 
 
+def _filler(dtype: np.dtype[Any]) -> int:
+    """A byte that is NaN in each type that has one, and is valid in the others."""
+    if dtype.name.endswith("fnuz"):
+        return 0x80
+    return 1 if dtype == np.bool_ else 0x0F if dtype in HALF_BYTES else 0xFF
+
+
 class _Guarded:
     """One input between two guard zones. They and its gaps hold NaN, so that reading them shows."""
 
@@ -36,7 +43,7 @@ class _Guarded:
     ) -> None:
         dtype = DTYPES[spelling]
         strides, misalignment = place
-        self._filler = 0x80 if spelling.endswith("fnuz") else 1 if spelling == "bool" else 0xFF
+        self._filler = _filler(dtype)
         length = _span(shape, strides) * dtype.itemsize
         guard = _GUARD_BYTES + min(length, 1 << 16) // _ALIGNMENT * _ALIGNMENT
         total = 2 * guard + 2 * _ALIGNMENT + room * dtype.itemsize
