@@ -61,9 +61,14 @@ void hand_over(const Options& options, const Case& problem, const Report& report
     fmt::print("shrunk to {}\n{}\n", describe(best).inputs, one_line(describe(best).message));
   }
   if (!options.shrink_to.empty()) write_case(options.shrink_to, best.problem);
-  if (!options.export_to.empty())
+  if (!options.export_to.empty()) {
+    // The codes that a quantiser may give depend on its own scales.
+    Tensors got;
+    if (operation_named(problem.op).given != nullptr)
+      got = Trial(best.problem, options.trial).execute(candidate, *candidate.backend.connect()).outputs;
     export_case(options.export_to, best.problem, best.result, candidate.contract,
-                stable_hash(best.problem.id) + 3 * options.trial.seed);
+                stable_hash(best.problem.id) + 3 * options.trial.seed, got);
+  }
   for (const std::string& place : {options.shrink_to, options.export_to})
     if (!place.empty()) fmt::print("wrote {}\n", place);
 }

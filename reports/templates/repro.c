@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_RANK = 32, MAX_TENSORS = 12, GUARD = 4096, FILLER = 0xFF };
+enum { MAX_RANK = 32, GUARD = 4096 };
 
 enum role { INPUT, OUTPUT, OPTIONAL_OUTPUT };
 
@@ -16,30 +16,37 @@ struct tensor {
   int32_t rank;
   int64_t shape[MAX_RANK];
   int64_t strides[MAX_RANK];
-  int misalignment; /* in elements */
+  int misalignment; /* in bytes */
   const uint64_t* bits;
-  const uint64_t* earlier_bits; /* of an input, in the call before a second call */
+  /* Of an input, in the call before a second call. Of an output, those beside which the watched
+   * range applies, as a code's does beside its scale. May be NULL. */
+  const uint64_t* other_bits;
 };
 
 /* One element, and the values that the contract accepts for it. */
 struct watch {
   const char* output;
   int64_t flat;
-  double low, high;
+  double expected, low, high;
+  const double* values; /* of each pattern, for a format of at most 8 bits */
 };
 
 #include "case.h"
+
+enum { TENSORS = sizeof tensors / sizeof *tensors };
 
 /* A tensor between two guards, on the host before and after the run, and on the device. */
 static struct slot {
   int64_t strides[MAX_RANK];
   size_t first, bytes;
+  uint64_t filler;
   unsigned char *before, *after;
   void* device;
-} slots[MAX_TENSORS];
-static lastbit_argument arguments[MAX_TENSORS];
+} slots[TENSORS];
+static lastbit_argument arguments[TENSORS];
 static const lastbit_runtime* runtime;
 static lastbit_message message;
+static int watch_refused, watch_moved;
 
 static void require(int holds, int exit_status, const char* what) {
   if (holds) return;
@@ -93,31 +100,50 @@ static void copy(void* to, const void* from, size_t bytes, int upload) {
           1, "copy:");
 }
 
+/* In bits, since two FP4 elements share a byte. */
 static size_t place_of(int t, int64_t flat) {
   int64_t offset = 0;
   for (int axis = tensors[t].rank - 1; axis >= 0; flat /= tensors[t].shape[axis--])
     offset += flat % tensors[t].shape[axis] * slots[t].strides[axis];
-  return slots[t].first + offset * (tensors[t].dtype.bits / 8);
+  return 8 * slots[t].first + offset * tensors[t].dtype.bits;
 }
 
-static void fill(int t, const uint64_t* bits) {
-  const size_t size = tensors[t].dtype.bits / 8;
-  for (int64_t i = 0; tensors[t].role == INPUT && i < lastbit_element_count(&arguments[t].tensor);
-       ++i)
-    memcpy(slots[t].before + place_of(t, i), &bits[i], size);
+static uint64_t mask_of(int t) { return UINT64_MAX >> (64 - tensors[t].dtype.bits); }
+
+/* Both reach up to 8 bytes on, which the guard has room for. */
+static uint64_t get(const unsigned char* image, int t, int64_t flat) {
+  uint64_t word;
+  memcpy(&word, image + place_of(t, flat) / 8, sizeof word);
+  return word >> place_of(t, flat) % 8 & mask_of(t);
+}
+
+static void put(unsigned char* image, int t, int64_t flat, uint64_t bits) {
+  uint64_t word;
+  memcpy(&word, image + place_of(t, flat) / 8, sizeof word);
+  word ^= (get(image, t, flat) ^ bits) << place_of(t, flat) % 8;
+  memcpy(image + place_of(t, flat) / 8, &word, sizeof word);
+}
+
+/* A narrow output has no pattern to spare for "unwritten", so every other run starts from zeros. */
+static void fill(int t, int run) {
+  const struct tensor* tensor = &tensors[t];
+  const uint64_t* bits = run < 0 ? tensor->other_bits : tensor->bits;
+  const uint64_t blank = tensor->dtype.bits <= 8 && run % 2 ? 0 : slots[t].filler;
+  for (int64_t i = 0; i < lastbit_element_count(&arguments[t].tensor); ++i)
+    put(slots[t].before, t, i, tensor->role == INPUT ? bits[i] : blank);
 }
 
 static void lay_out(int t, int strided, int32_t device_type) {
   const struct tensor* tensor = &tensors[t];
   struct slot* slot = &slots[t];
-  const size_t size = tensor->dtype.bits / 8;
-  int64_t span = 1;
+  int64_t span = 1, step = 1;
   for (int axis = tensor->rank - 1; axis >= 0; --axis) {
-    slot->strides[axis] = strided ? tensor->strides[axis] : span;
+    slot->strides[axis] = strided ? tensor->strides[axis] : step;
     if (tensor->shape[axis] > 0) span += (tensor->shape[axis] - 1) * slot->strides[axis];
+    step = span < 2 && tensor->dtype.bits < 8 ? 2 : span;
   }
-  slot->first = GUARD + (strided ? tensor->misalignment * size : 0);
-  slot->bytes = slot->first + span * size + GUARD;
+  slot->first = GUARD + (strided ? tensor->misalignment : 0);
+  slot->bytes = slot->first + (span * tensor->dtype.bits + 7) / 8 + GUARD;
   slot->before = malloc(slot->bytes);
   slot->after = malloc(slot->bytes);
   require(slot->before && slot->after, 2, "out of memory");
@@ -132,11 +158,12 @@ static void lay_out(int t, int strided, int32_t device_type) {
                                      0}};
   const int fnuz =
       tensor->dtype.code == LASTBIT_CODE_E4M3FNUZ || tensor->dtype.code == LASTBIT_CODE_E5M2FNUZ;
-  memset(slot->before, fnuz ? 0x80 : FILLER, slot->bytes); /* NaNs */
-  fill(t, tensor->bits);
+  slot->filler = fnuz ? 0x80 : mask_of(t);
+  memset(slot->before, fnuz ? 0x80 : 0xFF, slot->bytes); /* NaNs */
 }
 
 static double decode(uint64_t bits, lastbit_dtype dtype) {
+  if (watch.values) return watch.values[bits];
   const int fraction_bits = dtype.bits == 64                    ? 52
                             : dtype.bits == 32                  ? 23
                             : dtype.code == LASTBIT_CODE_BFLOAT ? 7
@@ -150,31 +177,28 @@ static double decode(uint64_t bits, lastbit_dtype dtype) {
   return bits >> (dtype.bits - 1) ? -value : value;
 }
 
-/* Returns the number of faults that one tensor shows after a run. */
+/* Returns the number of faults that one tensor shows after a run, besides the watched element. */
 static int inspect(int t, int run) {
   const struct tensor* tensor = &tensors[t];
   struct slot* slot = &slots[t];
-  const size_t size = tensor->dtype.bits / 8;
   unsigned char* image = malloc(slot->bytes);
   require(image != NULL, 2, "out of memory");
   copy(image, slot->device, slot->bytes, 0);
   int faults = run > 0 && memcmp(image, slot->after, slot->bytes) != 0;
-  if (faults) printf("%s changed between two runs\n", tensor->name);
+  if (faults) printf("%s changed between two runs, or is not all written\n", tensor->name);
   memcpy(slot->after, image, slot->bytes);
   for (int64_t i = 0; tensor->role != INPUT && i < lastbit_element_count(&arguments[t].tensor);
        ++i) {
-    uint64_t bits = 0;
-    memcpy(&bits, image + place_of(t, i), size);
-    memset(image + place_of(t, i), FILLER, size);
+    const uint64_t bits = get(image, t, i);
+    put(image, t, i, get(slot->before, t, i));
+    watch_moved |= tensor->other_bits && bits != tensor->other_bits[i];
     if (i != watch.flat || strcmp(tensor->name, watch.output)) continue;
     const double got = decode(bits, tensor->dtype);
-    const int unwritten = bits == UINT64_MAX >> (64 - tensor->dtype.bits);
-    faults +=
+    const int unwritten = tensor->dtype.bits > 8 && bits == slot->filler;
+    watch_refused |=
         isnan(watch.low) ? !isnan(got) || unwritten : !(got >= watch.low && got <= watch.high);
-    printf("%s[%lld]: got %.17g (%#llx), expected %.17g (%#llx); accepted: %.17g to %.17g\n",
-           tensor->name, (long long)i, got, (unsigned long long)bits,
-           decode(tensor->bits[i], tensor->dtype), (unsigned long long)tensor->bits[i], watch.low,
-           watch.high);
+    printf("%s[%lld]: got %.17g (%#llx), expected %.17g; accepted: %.17g to %.17g\n", tensor->name,
+           (long long)i, got, (unsigned long long)bits, watch.expected, watch.low, watch.high);
   }
   if (memcmp(image, slot->before, slot->bytes) != 0) {
     printf("the kernel wrote %s %s\n", tensor->role != INPUT ? "outside" : "in or around its input",
@@ -205,7 +229,7 @@ int main(int argc, char** argv) {
                        .param_count = sizeof params / sizeof *params - 1,
                        .kernel_data = kernel->data,
                        .report_nan = report_nan};
-  int count = sizeof tensors / sizeof *tensors;
+  int count = TENSORS;
   while (tensors[count - 1].role == OPTIONAL_OUTPUT && !(kernel->flags & LASTBIT_KERNEL_WRITES_LSE))
     --count;
   for (int t = 0; t < count; ++t) {
@@ -220,8 +244,8 @@ int main(int argc, char** argv) {
 
   int faults = 0;
   /* Run -1 is the call with other data that comes before a second call. */
-  for (int run = -second_call; run < repeats && faults == 0; ++run) {
-    for (int t = 0; t < count; ++t) fill(t, run < 0 ? tensors[t].earlier_bits : tensors[t].bits);
+  for (int run = -second_call; run < repeats && faults == 0 && !watch_refused; ++run) {
+    for (int t = 0; t < count; ++t) fill(t, run);
     call.seed = seed + run;
     for (int t = 0; t < count; ++t) copy(slots[t].device, slots[t].before, slots[t].bytes, 1);
     const lastbit_status status = kernel->run(&call, &message);
@@ -231,6 +255,12 @@ int main(int argc, char** argv) {
             "synchronize:");
     for (int t = 0; run >= 0 && t < count; ++t) faults += inspect(t, run);
   }
+  if (faults == 0 && watch_refused && watch_moved) {
+    printf("%s is judged given the other outputs, which have changed; rerun the case with lastbit\n",
+           watch.output);
+    return 3;
+  }
+  faults += watch_refused;
   if (faults == 0 && (!strcmp(fault, "bias") || !strcmp(fault, "intermediate_nan"))) {
     printf("this program cannot see %s; rerun the case with lastbit\n", fault);
     return 3;

@@ -5,36 +5,52 @@ import json
 import math
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-NUMPY_TYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "I64": "i8", "I32": "i4", "BOOL": "?"}
-ML_DTYPES = {
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-}
 
-
-def load(name: str) -> tuple[dict[str, Any], dict[str, str]]:
-    """The tensors and the metadata of a safetensors file beside this script."""
+def read(name: str) -> tuple[dict[str, Any], dict[str, str], bytes]:
+    """The entries, the metadata and the data of a safetensors file beside this script."""
     data = Path(__file__).with_name(name).read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     header = json.loads(data[8:start])
-    metadata = header.pop("__metadata__")
-    tensors = {}
-    for key, entry in header.items():
-        dtype = NUMPY_TYPES.get(entry["dtype"]) or getattr(
-            importlib.import_module("ml_dtypes"), ML_DTYPES[entry["dtype"]]
-        )
-        first, end = (start + offset for offset in entry["data_offsets"])
-        tensors[key] = np.frombuffer(data[first:end], dtype).reshape(entry["shape"]).copy()
-    return tensors, metadata
+    return header, header.pop("__metadata__", {}), data[start:]
+
+
+def array_of(data: bytes, type_name: str, shape: Sequence[int]) -> Any:
+    """FP4 has two elements in each byte here, the first in the low half, and one in NumPy."""
+    own = type_name in np.sctypeDict
+    dtype = type_name if own else getattr(importlib.import_module("ml_dtypes"), type_name)
+    codes = np.frombuffer(data, np.uint8)
+    if type_name.startswith("float4"):
+        codes = np.stack([codes & 15, codes >> 4], axis=-1).ravel()
+    return codes.copy().view(dtype).reshape(shape)
+
+
+def load(name: str) -> tuple[dict[str, Any], dict[str, str]]:
+    types = dict(item.split("=") for item in read("expected.safetensors")[1]["numpy_types"].split())
+    entries, metadata, data = read(name)
+    return {
+        key: array_of(data[slice(*entry["data_offsets"])], types[entry["dtype"]], entry["shape"])
+        for key, entry in entries.items()
+    }, metadata
+
+
+def values_of(output: Any) -> Any:
+    """A NumPy, PyTorch, JAX or CuPy array as f64."""
+    type_name = str(getattr(output, "dtype", ""))
+    if type_name.endswith("_x2"):
+        pairs = output.view(sys.modules["torch"].uint8).cpu().numpy()
+        shape = [*pairs.shape[:-1], 2 * pairs.shape[-1]]
+        output = array_of(pairs.tobytes(), type_name[len("torch.") : -len("_x2")], shape)
+    elif type_name.startswith("torch."):
+        output = output.detach().cpu().double().numpy()
+    elif hasattr(output, "get"):
+        output = output.get()
+    return np.asarray(output).astype(np.float64)
 
 
 def outputs_of(kernel: Any, names: list[str]) -> dict[str, Any] | None:
@@ -70,9 +86,9 @@ def main() -> int:
         outputs = outputs_of(getattr(kernel, "function", kernel), names)
         # An output that is missing or misshapen is a fault of this kind too.
         if outputs is not None and watch["fault"] == "runtime":
-            shape = expected[names[0]].shape
-            if np.shape(outputs[names[0]]) != shape:
-                raise ValueError(f"{names[0]} must have the shape {shape}")
+            for name in watch["required_outputs"].split():
+                if values_of(outputs[name]).shape != expected[name].shape:
+                    raise ValueError(f"{name} must have the shape {expected[name].shape}")
     except (Exception, SystemExit):
         traceback.print_exc()
         print("the kernel failed")
@@ -88,13 +104,16 @@ def main() -> int:
     if flat < 0:
         print("the kernel returned; the fault is at no element, so nothing else is tested")
         return 0
-    output = outputs[name]
-    value = np.float64(float(output.reshape(-1)[flat]))
-    got = float(value.astype(expected[name].dtype))
+    got = float(values_of(outputs[name]).reshape(-1)[flat].astype(expected[name].dtype))
     low, high = float(watch["accepted_low"]), float(watch["accepted_high"])
-    right = float(expected[name].reshape(-1)[flat])
+    right = watch["watched_value"]
     print(f"{name}[{flat}]: got {got}, expected {right}; accepted: {low} to {high}")
     accepted = math.isnan(got) if math.isnan(low) else low <= got <= high
+    given = load("given.safetensors")[0] if "given" in watch and not accepted else {}
+    for other, before in given.items():
+        if not np.array_equal(values_of(outputs[other]), values_of(before), equal_nan=True):
+            print(f"{name} is judged given {other}, which has changed; rerun the case with lastbit")
+            return 3
     print("the fault does not show" if accepted else "the fault shows")
     return 0 if accepted else 1
 
