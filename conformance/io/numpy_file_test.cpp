@@ -108,6 +108,15 @@ TEST_F(NumpyFile, ListsNameTheirArrays) {
   EXPECT_THAT(complaint("c:bf16=" + bits), HasSubstr("cannot hold"));
 }
 
+TEST_F(NumpyFile, Fp4HasOneCodeInEachByte) {
+  const std::string codes = file("codes.npy", npy("|u1", "(2,)", "\x01\x0F"));
+  const std::string bytes = file("bytes.npy", npy("<V1", "(2,)", "\x7F\x81"));
+  const Tensors tensors = read_tensors("a:e2m1=" + codes + ",b:e8m0=" + bytes, "x").tensors;
+  EXPECT_THAT(tensors.at("a").values(), ElementsAre(0.5, -6));
+  EXPECT_THAT(tensors.at("b").values(), ElementsAre(1, 4));
+  EXPECT_THAT(complaint("a:e2m1=" + bytes), HasSubstr("one code in each byte"));
+}
+
 TEST_F(NumpyFile, CheckJudgesFilesAndPairsFoldersByStem) {
   const auto verdict = [](const Path& cases, const Path& results) {
     return summarise(check_files(cases, results, {"rankdata"}, shipped_contract("default")))

@@ -34,10 +34,23 @@ TEST(Safetensors, ReadsBytesLaidOutAsTheFormatDescribes) {
   EXPECT_EQ(file.metadata.at("op"), "beta");
 }
 
+TEST(Safetensors, AnFp4ShapeCountsElementsAndTheLowHalfComesFirst) {
+  const TensorFile file =
+      parse(file_of(R"({"a":{"dtype":"F4","shape":[2,2],"data_offsets":[0,2]},)"
+                    R"("scale":{"dtype":"F8_E8M0","shape":[2],"data_offsets":[2,4]},)"
+                    R"("i":{"dtype":"I8","shape":[1],"data_offsets":[4,5]},)"
+                    R"("u":{"dtype":"U8","shape":[1],"data_offsets":[5,6]}})",
+                    "\x71\x3C\x01\x81\xFE\xFE"));
+  EXPECT_EQ(file.tensors.at("a"), Tensor(DType::e2m1, {2, 2}, {0.5, 6, -2, 1.5}));
+  EXPECT_THAT(file.tensors.at("scale").values(), ElementsAre(0x1p-126, 4));
+  EXPECT_EQ(file.tensors.at("i").at(0), -2);
+  EXPECT_EQ(file.tensors.at("u").at(0), 254);
+}
+
 TEST(Safetensors, EveryTypeComesBackAndEveryTruncationIsRefused) {
   Tensors tensors = {{"empty", Tensor(DType::f32, {2, 0})}};
   for (const std::string_view name : dtype_names)
-    tensors[std::string(name)] = Tensor(*dtype_named(name), {3}, {1, 0, 1});
+    tensors[std::string(name)] = Tensor(*dtype_named(name), {4}, {1, 0, 1, 1});
   const Scratch scratch;
   write_safetensors(scratch / "file", {{"key", "value"}}, tensors);
   EXPECT_EQ(read_safetensors(scratch / "file").tensors, tensors);
@@ -52,6 +65,10 @@ TEST(Safetensors, ABadHeaderIsRefusedBeforeAnythingIsAllocated) {
   };
   EXPECT_THAT(with(R"("dtype":"F32","shape":[2],"data_offsets":[0,4])"),
               HasSubstr("tensor 'x': shape [2] of f32 needs 8 bytes"));
+  EXPECT_THAT(with(R"("dtype":"F4","shape":[8,1],"data_offsets":[0,4])"),
+              HasSubstr("tensor 'x': has shape [8,1], but the last axis of e2m1 must be even"));
+  EXPECT_THAT(with(R"("dtype":"F4","shape":[4],"data_offsets":[0,4])"),
+              HasSubstr("shape [4] of e2m1 needs 2 bytes"));
   EXPECT_THAT(with(R"("dtype":"C64","shape":[1],"data_offsets":[0,4])"),
               HasSubstr("unknown dtype 'C64'"));
   EXPECT_THAT(with(R"("dtype":"U8","shape":[-4],"data_offsets":[0,4])"), HasSubstr("non-negative"));
