@@ -132,7 +132,7 @@ def test_jax_s_wrong_betas_are_found(a, b, exact, case):
 def test_pytorch_s_zeros_for_a_nan_query_are_found():
     import torch
 
-    from lastbit.adapters._torch import DEVICE
+    from lastbit.adapters._torch_device import DEVICE
 
     keys = torch.ones(1, 1, 9, 8, device=DEVICE)
     has_fault = (
@@ -148,7 +148,7 @@ def test_pytorch_s_zeros_for_a_nan_query_are_found():
 def test_pytorch_s_misplaced_negative_nan_is_found():
     import torch
 
-    from lastbit.adapters._torch import DEVICE
+    from lastbit.adapters._torch_device import DEVICE
 
     x = torch.arange(5001.0)
     x[0] = -np.nan

@@ -1,8 +1,10 @@
-"""Judges PyTorch's FP8 matmul and attention with `lastbit.check`, on ordinary data at real sizes.
+"""Judges PyTorch's and JAX's kernels with `lastbit.check`, on ordinary data at real sizes.
 
-    python reports/libraries/real_sizes.py [--op OP] [--jobs N]
+    python reports/libraries/real_sizes.py [--op OP] [--library NAME] [--jobs N]
 
-It needs a Hopper GPU, and prints a table. The exit status is 1 unless every result passes.
+It prints a table. fp8_gemm and attention need a Hopper GPU; the rest run on whichever device each
+library has, through its adapter and under its profile. The exit status is 1 if a spoilt result
+passes.
 """
 
 import argparse
@@ -17,8 +19,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import lastbit
+from lastbit import adapters
 
-DEVICE = "cuda"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TILE = 32
+VOCABULARY = 128256
 PROMOTED = 'format = 1\nname = "promoted"\nextends = "h100"\n[gemm]\npromotion_interval = 128\n'
 GEMM_SHAPES = [(16, 4096, 4096), (1024, 2048, 4096), (16, 4096, 14336), (1024, 2048, 14336)]
 # Heads, queries and keys. The square one is causal.
@@ -33,6 +38,23 @@ SDPA_KERNELS = {
 }
 
 
+# The shape of x, or M, N and K, and the parameters.
+ADAPTED: dict[str, tuple[list[tuple[int, ...]], dict[str, Any]]] = {
+    "gemm": (
+        [(16, 4096, 4096), (512, 1024, 4096), (16, 4096, 14336), (512, 1024, 14336)],
+        {"out_dtype": None},
+    ),
+    "softmax": ([(32, VOCABULARY)], {"out_dtype": None}),
+    "log_softmax": ([(32, VOCABULARY)], {"out_dtype": None}),
+    "cross_entropy": ([(64, VOCABULARY)], {"out_dtype": None, "ignore_index": -100}),
+    "rms_norm": ([(4096, 4096)], {"eps": 1e-6, "weight_offset": 0}),
+    "layer_norm": ([(4096, 4096)], {"eps": 1e-5}),
+    "silu_and_mul": ([(128, 28672)], {}),
+    "cumsum": ([(32, VOCABULARY)], {"out_dtype": None, "axis": -1}),
+}
+KERNELS = {"torch": ["linear", "silu", *ADAPTED], "jax": ["dot_general", "in_f32"]}
+
+
 @dataclass(frozen=True)
 class Computed:
     label: list[str]
@@ -40,6 +62,7 @@ class Computed:
     y: Any
     contract: str
     params: dict[str, Any]
+    without_a_tile: Any = None
 
 
 def drawn(data: str, seed: int, *shape: int) -> Any:
@@ -87,36 +110,80 @@ def attentions() -> Iterator[Computed]:
                 yield Computed(label, inputs, y, "default", params)
 
 
-def judged(op: str, result: Computed, jobs: int | None) -> lastbit.Report:
-    """Prints the result's row, and judges it again with every value 3% too large."""
+def normal_inputs(op: str, shape: tuple[int, ...], dtype: str) -> dict[str, Any]:
+    shapes = {"a": shape[::2], "b": shape[1:]} if op == "gemm" else {"x": shape}
+    if op.endswith("norm"):
+        shapes["weight"] = shape[-1:]
+    inputs = {
+        name: lastbit.to_numpy(drawn("normal", seed, *own).to(FORMATS[dtype]))
+        for seed, (name, own) in enumerate(shapes.items(), 1)
+    }
+    if op == "cross_entropy":
+        inputs["target"] = np.random.default_rng(2).integers(shape[1], size=shape[0])
+    return inputs
+
+
+def adapted(op: str, backends: list[lastbit.Backend]) -> Iterator[Computed]:
+    shapes, params = ADAPTED[op]
+    for shape, dtype in itertools.product(shapes, ("bf16", "f32")):
+        inputs = normal_inputs(op, shape, dtype)
+        for backend in backends:
+            names = KERNELS[backend.name]
+            kernel = next(each for each in backend.kernels if each.op == op and each.name in names)
+            returned = kernel.function(inputs, params)
+            y = lastbit.to_numpy(returned["y"] if isinstance(returned, dict) else returned)
+            short = None
+            if op == "gemm":
+                short = kernel.function({k: v[:, :-TILE] for k, v in inputs.items()}, params)
+            label = [f"{backend.name} {kernel.name}", dtype, "x".join(map(str, shape)), "normal"]
+            yield Computed(label, inputs, y, kernel.contract, params, short)
+
+
+def judged(op: str, result: Computed, jobs: int | None) -> bool:
+    """Prints the result's row, with the verdicts on spoilt copies. True if none of those passes."""
     options = {"contract": result.contract, "jobs": jobs, **result.params}
-    spoilt = (result.y.float() * 1.03).to(result.y.dtype)
-    report, other = (lastbit.check(op, result.inputs, y, **options) for y in (result.y, spoilt))
+    y = lastbit.to_numpy(result.y)
+    too_large = (y.astype(np.float32) * np.float32(1.03)).astype(y.dtype)
+    report = lastbit.check(op, result.inputs, y, **options)
+    others = [
+        "" if spoilt is None else lastbit.check(op, result.inputs, spoilt, **options).verdict
+        for spoilt in (too_large, result.without_a_tile)
+    ]
     figures = (f"{report.data.get(name, 0):.2g}" for name in ("bound_used", "over_expected"))
-    cells = [op, *result.label, report.verdict, *figures, other.verdict]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"| {' | '.join([op, *result.label, report.verdict, *figures, *others])} |", flush=True)
     if not report:
         print(report.explanation, file=sys.stderr)
-    return report
+    return "pass" not in others
 
 
 def main() -> int:
-    sources = {"fp8_gemm": products, "attention": attentions}
-    parser = argparse.ArgumentParser(description="Judges PyTorch's kernels at real sizes.")
-    parser.add_argument("--op", action="append", choices=sources, help="only this operation")
+    on_hopper = {"fp8_gemm": products, "attention": attentions}
+    parser = argparse.ArgumentParser(description="Judges libraries' kernels at real sizes.")
+    parser.add_argument("--op", action="append", choices=[*on_hopper, *ADAPTED], help="only this")
+    parser.add_argument("--library", action="append", choices=KERNELS, help="only this")
     parser.add_argument("--jobs", type=int, metavar="N", help="threads (default: all)")
     arguments = parser.parse_args()
-    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
-        sys.exit("PyTorch sees no Hopper GPU")
-    print(f"# PyTorch {torch.__version__} at real sizes, on {torch.cuda.get_device_name()}\n")
+    libraries = arguments.library or list(KERNELS)
+    if "torch" not in libraries or DEVICE != "cuda" or torch.cuda.get_device_capability() != (9, 0):
+        on_hopper = {}
+    ops = arguments.op or [*on_hopper, *ADAPTED]
+    if lacking := set(ops) - {*on_hopper, *ADAPTED}:
+        parser.error(f"{min(lacking)} needs PyTorch on a Hopper GPU")
+    backends = [adapters.load(name) for name in libraries]
+    for backend in backends:
+        if backend.unavailable:
+            parser.error(f"{backend.name}: {backend.unavailable}")
+    toolkits = " and ".join(backend.toolkit for backend in backends)
+    print(f"# {toolkits} at real sizes, on {backends[0].device}\n")
     names = ["op", "kernel", "format", "shape", "data", "verdict", "bound used", "over expected"]
-    print(f"| {' | '.join(names)} | if 3% too large |\n{'|---' * (len(names) + 1)}|")
-    passed = [
-        bool(judged(op, result, arguments.jobs))
-        for op in arguments.op or sources
-        for result in sources[op]()
+    names += ["if 3% too large", f"without {TILE} of K"]
+    print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|")
+    caught = [
+        judged(op, result, arguments.jobs)
+        for op in ops
+        for result in (on_hopper[op]() if op in on_hopper else adapted(op, backends))
     ]
-    return 0 if all(passed) else 1
+    return 0 if all(caught) else 1
 
 
 if __name__ == "__main__":

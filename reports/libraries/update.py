@@ -24,6 +24,17 @@ FOLDER = Path(__file__).parent
 Json = dict[str, Any]
 X32_AND_ALARMS = ["x32", "debug_nans_jit", "debug_nans_eager"]
 PROPAGATE = {"nan_policy": "propagate"}
+FUSED = [
+    *("softmax", "log_softmax", "cross_entropy", "rms_norm", "layer_norm"),
+    *("gelu", "silu_and_mul", "gelu_and_mul", "cumsum"),
+]
+TORCH_PRODUCTS = {
+    "gemm": [
+        *("linear", "scaled_mm", "block_scaled_mm", "microscaled_mm"),
+        *("int_mm", "int8pack_mm", "int4pack_mm"),
+    ],
+    "gemm_grouped": ["grouped_mm", "scaled_grouped_mm"],
+}
 
 # Each entry selects from the smoke tier, unless it names another. JAX compiles for every shape,
 # so it gets a subset.
@@ -35,7 +46,10 @@ PLANS: dict[str, list[Json]] = {
         {"op": "fp8_gemm", "tier": "standard"},
         # cuDNN builds a plan for every shape, so each format gets a process.
         *({"op": "attention", "dtype": dtype} for dtype in ("f64", "f32", "f16", "bf16")),
+        *({"op": op, "kernels": [name]} for op, names in TORCH_PRODUCTS.items() for name in names),
+        *({"op": op, "tier": "standard"} for op in (*FUSED, "rope")),
     ],
+    "torchao": [{"op": "quantize", "tier": "standard"}],
     "fbgemm": [
         {"op": f"fp8_gemm{kind}", "tier": "standard"} for kind in ("", "_batched", "_grouped")
     ],
@@ -64,6 +78,17 @@ PLANS: dict[str, list[Json]] = {
         {"op": "attention", "dtype": "f64", "causal": "top_left"},
         {"op": "attention", "dtype": "f32", "causal": "top_left", "kernels": ["x32"]},
         {"op": "attention", "dtype": "bf16", "causal": "none", "kernels": ["x32"]},
+        *(
+            {"op": "gemm", "dtype": dtype, "kernels": ["dot_general"]}
+            for dtype in ("f32", "bf16", "e4m3", "i8")
+        ),
+        *(
+            {"op": "gemm", "dtype": dtype, "kernels": [name]}
+            for name in ("scaled_dot", "scaled_matmul")
+            for dtype in ("e4m3", "e2m1")
+        ),
+        {"op": "gemm_grouped", "dtype": "bf16"},
+        *({"op": op, "dtype": dtype} for op in FUSED for dtype in ("f32", "bf16")),
     ],
     "jax-pallas": [
         {"op": "attention", "dtype": "f32", "causal": "none"},
@@ -73,7 +98,7 @@ PLANS: dict[str, list[Json]] = {
 
 HEAD = """# Library reports
 
-NumPy, SciPy, JAX, PyTorch and FBGEMM under the `default` contract and under each one's own profile.
+NumPy, SciPy, JAX, PyTorch, torchao and FBGEMM under the `default` contract and their own profiles.
 [Findings](../../docs/findings.md) explains the failures. Each JSON file has the counts for every
 format, and one example of each kind of finding.
 
@@ -107,33 +132,41 @@ def qualified(name: str, plan: Json, keep: Path | None) -> tuple[str, Json]:
     if backend.unavailable:
         return name, summary
     version = re.findall(r"\d+(?:\.\d+)+", backend.toolkit)[0]
-    on_gpu = [] if backend.device.startswith("CPU") else [backend.architecture]
-    stem = "-".join([name, version, *on_gpu])
+    on_gpu = [] if backend.device.startswith("CPU") else re.findall(r"\w*\d\w*", backend.device)[:1]
+    stem = "-".join([name, version, *on_gpu]).lower()
     options = dict(plan)
     if names := options.pop("kernels", None):
         kernels = [kernel for kernel in backend.kernels if kernel.name in names]
         backend = dataclasses.replace(backend, kernels=kernels)
+    summary |= {key: getattr(backend, key) for key in ("toolkit", "device", "execution")}
+    # Some kernels exist only on some devices.
+    if not any(kernel.op == plan["op"] for kernel in backend.kernels):
+        return stem, summary | {"runs": []}
     entry: Json = {"selection": plan}
     for label, contract in (("default", "default"), ("profile", None)):
         start = time.process_time()
-        out = keep and keep / stem / "-".join([*map(str, options.values()), label])
+        out = keep and keep / stem / "-".join([*map(str, options.values()), *(names or []), label])
         report = lastbit.qualify(backend, **options, contract=contract, out=out)
         entry[label] = summary_of(report)
         seconds = time.process_time() - start
         print(f"{name} {plan} {label}: {report!r}, {seconds:.0f} s", file=sys.stderr)
-    summary |= {key: getattr(backend, key) for key in ("toolkit", "device", "execution")}
-    summary |= {key: report.data["run"][key] for key in ("started", "version", "commit", "seed")}
+    entry |= {key: report.data["run"][key] for key in ("started", "version", "commit", "seed")}
     return stem, summary | {"runs": [entry]}
 
 
 def store(stem: str, summaries: list[Json]) -> None:
-    """A back end that cannot run here leaves what another machine has stored."""
+    """A back end that cannot run here leaves what is stored, as does an operation not run."""
     if summaries[0]["unavailable"]:
         print(f"{stem}: skipped: {summaries[0]['unavailable']}", file=sys.stderr)
         return
-    runs = ",\n".join(json.dumps(summary.pop("runs")[0]) for summary in summaries)
+    file = FOLDER / f"{stem}.json"
+    new = [run for summary in summaries for run in summary.pop("runs")]
+    renewed = {run["selection"]["op"] for run in new}
+    old = json.loads(file.read_text())["runs"] if file.exists() else []
+    kept = [run for run in old if run["selection"]["op"] not in renewed]
+    runs = ",\n".join(map(json.dumps, kept + new))
     head = json.dumps(summaries[0]).removesuffix("}")
-    (FOLDER / f"{stem}.json").write_text(f'{head}, "runs": [\n{runs}\n]}}\n')
+    file.write_text(f'{head}, "runs": [\n{runs}\n]}}\n')
 
 
 def cell(rows: list[Json]) -> str:
@@ -167,6 +200,11 @@ def section(file: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
+def write_readme() -> None:
+    sections = [section(file) for file in sorted(FOLDER.glob("*.json"))]
+    (FOLDER / "README.md").write_text("\n".join([HEAD, *sections]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Qualifies the installed libraries.")
     parser.add_argument("backends", nargs="*", metavar="BACKEND", help=", ".join(PLANS))
@@ -191,8 +229,7 @@ def main() -> None:
         for futures in filter(None, pending):
             stems, summaries = zip(*(future.result() for future in futures), strict=True)
             store(stems[0], list(summaries))
-    sections = [section(file) for file in sorted(FOLDER.glob("*.json"))]
-    (FOLDER / "README.md").write_text("\n".join([HEAD, *sections]))
+    write_readme()
 
 
 if __name__ == "__main__":

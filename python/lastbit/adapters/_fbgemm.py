@@ -8,7 +8,7 @@ import torch
 
 from lastbit._arrays import DTYPES
 from lastbit._kernel import Backend, Inputs, Kernel, Params, Unsupported
-from lastbit.adapters import _torch
+from lastbit.adapters._torch_device import DEVICE, described, on_device
 
 # On ROCm it multiplies MI300's formats on MI300's matrix unit.
 _FORMAT = "e4m3fnuz" if torch.version.hip else "e4m3"
@@ -35,7 +35,7 @@ def _operands(inputs: Inputs, params: Params) -> list[Any]:
     # It reads one scale for each row.
     a_scale = np.broadcast_to(inputs["a_scale"], a.shape[:-1]).copy()
     b_scale = np.broadcast_to(inputs["b_scale"], b.shape[:-1]).copy()
-    return [_torch.on_device(array) for array in (a, b, a_scale, b_scale)]
+    return [on_device(array) for array in (a, b, a_scale, b_scale)]
 
 
 def _operators() -> Any:
@@ -44,21 +44,21 @@ def _operators() -> Any:
 
 
 def rowwise(inputs: Inputs, params: Params) -> Any:
-    bias = _torch.on_device(inputs.get("bias"))
+    bias = on_device(inputs.get("bias"))
     return _operators().f8f8bf16_rowwise(*_operands(inputs, params), bias)
 
 
 def batched(inputs: Inputs, params: Params) -> Any:
     operands = _operands(inputs, params)
     # This one takes only f32, which holds every bf16.
-    bias = _torch.on_device(inputs["bias"]).float() if "bias" in inputs else None
+    bias = on_device(inputs["bias"]).float() if "bias" in inputs else None
     return _operators().f8f8bf16_rowwise_batched(*operands, bias)
 
 
 def grouped(inputs: Inputs, params: Params) -> Any:
     if "bias" in inputs:
         raise Unsupported("FBGEMM's grouped operator takes no bias")
-    rows = _torch.on_device(inputs["rows"].astype(np.int64))
+    rows = on_device(inputs["rows"].astype(np.int64))
     return _operators().f8f8bf16_rowwise_grouped_dynamic(
         *_operands(inputs, params), rows, params["zero_padding"]
     )
@@ -74,10 +74,10 @@ def kernels() -> list[Kernel]:
 
 
 def backend() -> Backend:
-    if _torch.DEVICE != "cuda":
+    if DEVICE != "cuda":
         return Backend("fbgemm", unavailable="its FP8 operators need a GPU, and PyTorch sees none")
     if not torch.version.hip and torch.cuda.get_device_capability() < (9, 0):
         return Backend("fbgemm", unavailable="its FP8 operators need sm_90 or later")
     _operators()
     version = importlib.import_module("fbgemm_gpu").__version__
-    return _torch.described("fbgemm", kernels(), f"FBGEMM {version}, ")
+    return described("fbgemm", kernels(), f"FBGEMM {version}, ")

@@ -1,8 +1,5 @@
-"""JAX's quantile, rankdata, beta, FP8 dot_general and dot_product_attention."""
+"""JAX's quantile, rankdata, beta and dot_product_attention, and the back end of all its kernels."""
 
-import os
-import platform
-import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -13,19 +10,12 @@ import jax.scipy.special
 import jax.scipy.stats
 import numpy as np
 
-from lastbit._arrays import DTYPES
-from lastbit._kernel import (
-    Backend,
-    Function,
-    Inputs,
-    Kernel,
-    Observed,
-    Params,
-    Unsupported,
-    host_processor,
-)
-from lastbit.adapters._chips import has_tf32, profile_on
+from lastbit._kernel import Backend, Function, Inputs, Kernel, Observed, Params, Unsupported
+from lastbit.adapters import _jax_fused, _jax_gemm
+from lastbit.adapters._jax_device import contract_for_products, described, is_gpu, with_x64
+from lastbit.adapters._jax_gemm import fp8_dot_general
 from lastbit.adapters._masks import of_rank_4, visibility
+from lastbit.adapters._products import FP8, WIDE
 
 # Without JIT every primitive is compiled for every shape.
 _MOST_EAGER_ELEMENTS = 4096
@@ -78,22 +68,6 @@ def betaln(inputs: Inputs, params: Params) -> Any:
     return jax.scipy.special.betaln(jnp.asarray(inputs["a"]), jnp.asarray(inputs["b"]))
 
 
-def _scaled_product(inputs: Inputs, out_dtype: str) -> Any:
-    a, b = inputs["a"], inputs["b"]
-    last, batch = (a.ndim - 1,), tuple(range(a.ndim - 2))
-    y = jax.lax.dot_general(a, b, ((last, last), (batch, batch)), preferred_element_type=np.float32)
-    y = y * inputs["a_scale"][..., :, None] * inputs["b_scale"][..., None, :]
-    if "bias" in inputs:
-        y += inputs["bias"].astype(np.float32)[..., None, :]
-    return y.astype(DTYPES[out_dtype])
-
-
-def dot_general(inputs: Inputs, params: Params) -> Any:
-    """The product is JAX's. The scales and the bias are applied here, in f32."""
-    arrays = {name: jnp.asarray(array) for name, array in inputs.items()}
-    return jax.jit(_scaled_product, static_argnums=1)(arrays, params["out_dtype"])
-
-
 def _attend(arrays: Inputs, scale: float | None, is_causal: bool, window: Any) -> Any:
     y = jax.nn.dot_product_attention(
         *(arrays[name].swapaxes(1, 2) for name in ("q", "k", "v")),
@@ -134,12 +108,6 @@ def attention(inputs: Inputs, params: Params) -> Any:
     return jax.jit(_attend, static_argnums=(1, 2, 3))(arrays, params["scale"], is_causal, window)
 
 
-def with_x64(enabled: bool, function: Function, inputs: Inputs, params: Params) -> Any:
-    with jax.enable_x64(enabled):
-        # JAX runs ahead, and would raise its errors outside the context.
-        return np.asarray(function(inputs, params))
-
-
 def with_debug_nans(jit: bool, function: Function, inputs: Inputs, params: Params) -> Any:
     if not jit and max(array.size for array in inputs.values()) > _MOST_EAGER_ELEMENTS:
         raise Unsupported(f"only tensors of up to {_MOST_EAGER_ELEMENTS} elements run without JIT")
@@ -158,31 +126,11 @@ def with_debug_nans(jit: bool, function: Function, inputs: Inputs, params: Param
         return Observed(with_x64(False, function, inputs, params), [place])
 
 
-@cache
-def _processor() -> tuple[str, str]:
-    """Its name and its architecture."""
-    # Each job has a process, and each process would take most of a GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    found = jax.devices()[0]
-    if found.platform == "cpu":
-        return host_processor(), platform.machine()
-    capability = str(getattr(found, "compute_capability", found.platform))
-    return found.device_kind, re.sub(r"^(\d+)\.(\d)$", r"sm_\1\2", capability)
-
-
-def contract_for_products(profile: str, kernel: str, attention_terms: str = "") -> str:
-    """At its default precision, JAX multiplies f32 as TF32 on a GPU that can."""
-    architecture = _processor()[1]
-    operands = "tf32" if has_tf32(architecture) else "input"
-    terms = f'[attention]\noperands = "{operands}"\n{attention_terms}'
-    return profile_on(architecture, profile, kernel, terms)
-
-
 def _variants(op: str, function: Function, narrow: tuple[str, ...]) -> list[Kernel]:
     """With 64-bit types off and on, and in one format under the NaN checker."""
     x32, x64 = "jax", "jax-x64"
-    if function in (dot_general, attention) and _processor()[0] != host_processor():
-        x32, x64 = (contract_for_products(profile, "dot") for profile in (x32, x64))
+    if function in (fp8_dot_general, attention) and is_gpu():
+        x32, x64 = (contract_for_products(profile, "dot", "attention") for profile in (x32, x64))
     return [
         Kernel(op, partial(with_x64, False, function), "x32", narrow, x32),
         Kernel(op, partial(with_x64, True, function), "x64", (), x64),
@@ -191,22 +139,18 @@ def _variants(op: str, function: Function, narrow: tuple[str, ...]) -> list[Kern
     ]
 
 
-def described(name: str, kernels: list[Kernel], **more: Any) -> Backend:
-    """A back end on the device that JAX has here."""
-    return Backend(name, kernels, *_processor(), f"JAX {jax.__version__}", **more)
-
-
 def backend() -> Backend:
-    narrow, fp8 = ("f32", "f16", "bf16"), ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
     symbolic = partial(with_x64, False, symbolic_rankdata)
     kernels = [
-        *_variants("quantile", quantile, narrow),
-        *_variants("rankdata", rankdata, narrow),
+        *_variants("quantile", quantile, WIDE),
+        *_variants("rankdata", rankdata, WIDE),
         Kernel("rankdata", symbolic, "symbolic_shape", ("f32",), "jax"),
-        *_variants("beta", beta, narrow),
-        *_variants("betaln", betaln, narrow),
-        *_variants("fp8_gemm", dot_general, fp8),
-        *_variants("fp8_gemm_batched", dot_general, fp8),
-        *_variants("attention", attention, narrow),
+        *_variants("beta", beta, WIDE),
+        *_variants("betaln", betaln, WIDE),
+        *_variants("fp8_gemm", fp8_dot_general, FP8),
+        *_variants("fp8_gemm_batched", fp8_dot_general, FP8),
+        *_variants("attention", attention, WIDE),
+        *_jax_gemm.kernels(),
+        *_jax_fused.kernels(),
     ]
     return described("jax", kernels, nan_detector=_DETECTOR)

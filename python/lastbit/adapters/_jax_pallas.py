@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from lastbit._kernel import Backend, Inputs, Kernel, Params, Unsupported
-from lastbit.adapters import _jax
+from lastbit.adapters._jax_device import contract_for_products, described, with_x64
 from lastbit.adapters._masks import key_ranges
 
 _MODULE = "jax.experimental.pallas.ops.gpu.decode_attention"
@@ -65,10 +65,10 @@ def backend() -> Backend:
             raise
         reason = f"JAX {jax.__version__} has no Pallas decode attention; 0.11.2 has"
         return Backend("jax-pallas", unavailable=reason)
-    function = partial(_jax.with_x64, False, decode)
-    contract = _jax.contract_for_products("jax", "pallas", 'empty_row = "zero"\n')
+    function = partial(with_x64, False, decode)
+    contract = contract_for_products("jax", "pallas", "attention", 'empty_row = "zero"\n')
     kernel = Kernel("attention", function, "decode", ("f32", "f16", "bf16"), contract)
-    backend = _jax.described("jax-pallas", [kernel])
+    backend = described("jax-pallas", [kernel])
     if _is_interpreted():
         return replace(backend, execution="emulated", notes="interpret=True")
     return backend
