@@ -127,7 +127,11 @@ class Search {
     const Operation& operation = operation_named(best_.problem.op);
     attempt([](Case& problem) { problem.layout = Layout::contiguous; });
     for (const std::string_view name : operation.optional_inputs)
-      attempt([&](Case& problem) { problem.inputs.erase(std::string(name)); });
+      attempt([&](Case& problem) {
+        for (const InputSpec& input : operation.signature->inputs)
+          if (input.name == name || input.needs == name)
+            problem.inputs.erase(std::string(input.name));
+      });
     for (const ParamSpec& spec : operation.params)
       attempt([&](Case& problem) { problem.params[std::string(spec.name)] = spec.initial; });
   }

@@ -63,6 +63,24 @@ TEST(Shrink, AFaultThatNeedsItsSizeKeepsJustThatAndItsKind) {
   EXPECT_EQ(small.input("b").shape(), Shape({34, 1}));
 }
 
+TEST(Shrink, InputsThatNeedEachOtherGoTogether) {
+  const auto ones = [](const Shape& shape) {
+    return tabulate(DType::f32, shape, [](Index) { return 1.0; });
+  };
+  Case problem = {.id = "rope",
+                  .op = "rope",
+                  .inputs = {{"x", ones({1, 1, 8})},
+                             {"positions", Tensor(DType::i32, {1})},
+                             {"cos", ones({9, 4})},
+                             {"sin", ones({9, 4})}}};
+  complete(problem);
+  const Case small = shrunk(problem, [](const Case&, const TrueTensor&, Tensor& y) {
+    if (y.size() > 0) y.set(0, NAN);
+  });
+  EXPECT_EQ(small.inputs.size(), 2U);
+  EXPECT_EQ(small.input("x").shape(), Shape({1, 1, 2}));
+}
+
 TEST(Shrink, CuttingAnyDimensionLeavesAValidCase) {
   const std::vector<Recipe> recipes = select_recipes({.dtypes = {DType::f16, DType::e4m3}});
   for (std::size_t i = 0; i < recipes.size(); i += 3) {
