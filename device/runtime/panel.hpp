@@ -19,7 +19,6 @@ struct Panel {
   Chunk chunks[height][width];
 
   static LASTBIT_DEVICE int place(int row, int chunk) { return chunk ^ (row & 7) * width / 8; }
-  LASTBIT_DEVICE Chunk& at(int row, int chunk) { return chunks[row][place(row, chunk)]; }
 };
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -59,63 +58,98 @@ LASTBIT_DEVICE void wait_for_copies() {}
 
 #endif
 
-// The part of a tensor's rows that a panel is to hold.
-template <class Element>
-struct PanelSource {
-  const Element* data;
-  int64_t stride;  // along a row
-  int64_t first_column, end_column;
-  bool in_chunks;  // see lies_in_chunks
+// The chunks of a panel that one thread of a block fills: one column of them, in every few rows.
+template <int threads, int width, class Element>
+struct PanelShare {
+  static constexpr int per_word = sizeof(uint32_t) / sizeof(Element);
+  static constexpr int per_chunk = sizeof(Chunk) / sizeof(Element);
+  static constexpr int rows_apart = threads / width;
+
+  // The thread's first element in one of its rows. An absent row is not read.
+  struct Source {
+    const Element* first;
+    bool present;
+  };
+
+  static LASTBIT_DEVICE int row(int i) { return thread_index() / width + i * rows_apart; }
+  static LASTBIT_DEVICE int column() { return thread_index() % width * per_chunk; }
+  template <int height>
+  static LASTBIT_DEVICE Chunk& chunk(Panel<height, width>& panel, int i) {
+    static_assert(height % rows_apart == 0 && rows_apart % 8 == 0);
+    return panel.chunks[row(i)][panel.place(row(0), thread_index() % width)];
+  }
+
+  // Starts the copies from `source_of(i)` to row(i). Absent rows, and all after the first `columns`
+  // elements of a row, become zeros. For `in_chunks`, see lies_in_chunks.
+  template <int height, class SourceOf>
+  static LASTBIT_DEVICE void fill(Panel<height, width>& panel, int columns, int64_t stride,
+                                  bool in_chunks, SourceOf source_of) {
+    if (in_chunks) {
+      LASTBIT_UNROLL
+      for (int i = 0; i < height / rows_apart; ++i) {
+        const Source from = source_of(i);
+        start_copy(chunk(panel, i), from.first, from.present && column() < columns);
+      }
+      return;
+    }
+    LASTBIT_KEEP_LOOP
+    for (int i = 0; i < height / rows_apart; ++i) {
+      const Source from = source_of(i);
+      const int count = from.present ? columns - column() : 0;
+      LASTBIT_KEEP_LOOP
+      for (int first = 0; first < per_chunk; first += per_word) {
+        uint32_t word = 0;
+        LASTBIT_UNROLL
+        for (int e = 0; e < per_word; ++e)
+          if (first + e < count)
+            word |= uint32_t{from.first[(first + e) * stride]} << e * 32 / per_word;
+        chunk(panel, i).words[first / per_word] = word;
+      }
+    }
+  }
+
+  // A thread may use its own chunks after its wait, and before a barrier.
+  template <int height, class Visit>
+  static LASTBIT_DEVICE void for_chunks(Panel<height, width>& panel, Visit visit) {
+    LASTBIT_UNROLL
+    for (int i = 0; i < height / rows_apart; ++i) visit(chunk(panel, i));
+  }
 };
 
-constexpr int64_t absent_row = -1;
+// A window that slides over a matrix, and fills panels from it. It carries the thread's address
+// along, since working that out afresh takes as long as the products that it feeds.
+template <int threads, int width, class Element>
+class PanelWindow {
+ public:
+  using Share = PanelShare<threads, width, Element>;
 
-// Starts this thread's share of filling a panel. `offset_of(row)` is where that row begins, or
-// absent_row. Absent rows, and columns past the end, become zeros.
-template <int threads, int height, int width, class Element, class OffsetOf>
-LASTBIT_DEVICE void fill_panel(Panel<height, width>& panel, const PanelSource<Element>& from,
-                               OffsetOf offset_of) {
-  constexpr int per_word = sizeof(uint32_t) / sizeof(Element);
-  constexpr int per_chunk = sizeof(Chunk) / sizeof(Element);
-  constexpr int at_once = threads / width;
-  static_assert(height % at_once == 0);
-  const int chunk = thread_index() % width;
-  const int first_row = thread_index() / width;
-  const int64_t column = from.first_column + chunk * int64_t{per_chunk};
-  if (from.in_chunks) {
-    LASTBIT_UNROLL
-    for (int i = 0; i < height / at_once; ++i) {
-      const int row = first_row + i * at_once;
-      const int64_t offset = offset_of(row);
-      const bool present = offset != absent_row && column < from.end_column;
-      start_copy(panel.at(row, chunk), from.data + (present ? offset + column : 0), present);
-    }
-    return;
+  // The matrix is the last two axes of `of`, and the window's corner is at the offset `corner`.
+  template <int rank>
+  LASTBIT_DEVICE PanelWindow(const View<rank>& of, int64_t corner, bool in_chunks)
+      : row_stride_(of.strides[rank - 2]),
+        column_stride_(of.strides[rank - 1]),
+        in_chunks_(in_chunks),
+        own_(static_cast<const Element*>(of.data) + corner) {
+    slide(Share::row(0), Share::column());
   }
-  LASTBIT_KEEP_LOOP
-  for (int row = first_row; row < height; row += at_once) {
-    const int64_t offset = offset_of(row);
-    const int64_t count = offset == absent_row ? 0 : from.end_column - column;
-    LASTBIT_KEEP_LOOP
-    for (int first = 0; first < per_chunk; first += per_word) {
-      uint32_t word = 0;
-      LASTBIT_UNROLL
-      for (int i = 0; i < per_word; ++i)
-        if (first + i < count)
-          word |= uint32_t{from.data[offset + (column + first + i) * from.stride]}
-                  << i * 32 / per_word;
-      panel.at(row, chunk).words[first / per_word] = word;
-    }
-  }
-}
 
-// Visits the chunks that this thread fills, which it may use after its wait and before a barrier.
-template <int threads, int height, int width, class Visit>
-LASTBIT_DEVICE void for_own_chunks(Panel<height, width>& panel, Visit visit) {
-  constexpr int at_once = threads / width;
-  LASTBIT_UNROLL
-  for (int i = 0; i < height / at_once; ++i)
-    visit(panel.at(thread_index() / width + i * at_once, thread_index() % width));
-}
+  LASTBIT_DEVICE void slide(int rows, int columns) {
+    own_ += rows * row_stride_ + columns * column_stride_;
+  }
+
+  // Only the rows from `begin` up to `end` are read, and of those the first `columns` elements.
+  template <int height>
+  LASTBIT_DEVICE void fill(Panel<height, width>& panel, int begin, int end, int columns) const {
+    Share::fill(panel, columns, column_stride_, in_chunks_, [&](int i) {
+      return typename Share::Source{own_ + i * Share::rows_apart * row_stride_,
+                                    Share::row(i) >= begin && Share::row(i) < end};
+    });
+  }
+
+ private:
+  int64_t row_stride_, column_stride_;
+  bool in_chunks_;
+  const Element* own_;
+};
 
 }  // namespace lastbit::device

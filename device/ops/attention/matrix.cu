@@ -20,11 +20,14 @@ constexpr int key_slabs = Attention::max_depth / slab_columns;
 constexpr int value_slabs = MatrixAttention::columns / slab_columns;
 template <int height>
 using Slab = Panel<height, slab_parts * matrix_chunks>;
+using SlabWindow = PanelWindow<block_threads, slab_parts * matrix_chunks, uint16_t>;
+using SlabShare = SlabWindow::Share;
 
 struct MatrixAttendShared {
   struct Row {
     QueryRow query;
     KeyRange keys;
+    int64_t y_origin;
     float top, sum;
   };
   struct Tile {
@@ -60,6 +63,11 @@ class MatrixAttender {
     load_queries();
     const KeyRange warp_keys = keys_of_warp();
     const int64_t first_tile = block_.first_tile();
+    const KeyRange lane_keys = keys_of_whole_lane();
+    SlabWindow k(job_.k, job_.k.at(block_.row.batch, block_.kv_head, first_tile, 0),
+                 job_.k_in_chunks);
+    SlabWindow v(job_.v, job_.v.at(block_.row.batch, block_.kv_head, first_tile, first_column_),
+                 job_.v_in_chunks);
     int stage = 0;
     // The first round only starts the copies.
     LASTBIT_KEEP_LOOP
@@ -74,9 +82,13 @@ class MatrixAttender {
         if (is_seen) multiply_keys(key0, scores);
       }
       barrier();
-      if (key0 + side < block_.keys.end) start_tile(key0 + side, stage ^ 1);
+      if (key0 + side < block_.keys.end) {
+        start_tile(shared_.tile.k, k, key0 + side, job_.depth);
+        start_tile(shared_.tile.v[stage ^ 1], v, key0 + side, columns_);
+        group_copies();
+      }
       if (!is_seen) continue;
-      score(key0, scores);
+      score(key0, key0 >= lane_keys.begin && key0 + side <= lane_keys.end, scores);
       weigh(scores);
       multiply_values(key0, stage, scores);
     }
@@ -84,26 +96,23 @@ class MatrixAttender {
   }
 
  private:
-  // Fills the slabs that hold the columns from `first` up to `end`.
-  template <int height, class OffsetOf>
-  static LASTBIT_DEVICE void fill_slabs(Slab<height>* slabs, const View<4>& from, bool in_chunks,
-                                        int first, int end, OffsetOf offset_of) {
-    const auto* data = static_cast<const uint16_t*>(from.data);
-    LASTBIT_KEEP_LOOP
-    for (int column = first; column < end; column += slab_columns)
-      fill_panel<block_threads>(
-          *slabs++, PanelSource<uint16_t>{data, from.strides[3], column, end, in_chunks},
-          offset_of);
-  }
-
   LASTBIT_DEVICE void load_queries() {
-    if (thread_index() < block_rows) shared_.rows[thread_index()] = {block_.row, block_.row_keys};
+    const QueryRow& own = block_.row;
+    if (thread_index() < block_rows)
+      shared_.rows[thread_index()] = {own, block_.row_keys,
+                                      job_.y.at(own.batch, own.head, own.query, first_column_)};
     if (thread_index() == 0) shared_.v_has_nonfinite = false;
     barrier();
-    fill_slabs(shared_.q, job_.q, job_.q_in_chunks, 0, job_.depth, [&](int r) {
-      const QueryRow& row = shared_.rows[r].query;
-      return row.exists ? job_.q.at(row.batch, row.head, row.query, 0) : absent_row;
-    });
+    LASTBIT_KEEP_LOOP
+    for (int column = 0; column < job_.depth; column += slab_columns)
+      SlabShare::fill(shared_.q[column / slab_columns], job_.depth - column, job_.q.strides[3],
+                      job_.q_in_chunks, [&](int i) {
+                        const QueryRow& row = shared_.rows[SlabShare::row(i)].query;
+                        const int64_t offset = job_.q.at(row.batch, row.head, row.query,
+                                                         column + SlabShare::column());
+                        return SlabShare::Source{static_cast<const uint16_t*>(job_.q.data) + offset,
+                                                 row.exists};
+                      });
     group_copies();
     wait_for_copies<0>();
     barrier();
@@ -127,26 +136,38 @@ class MatrixAttender {
     return shared_.rows[warp_row_ + MatrixSums::row_in_slot(slot)];
   }
 
+  // The keys that are in the range of each of this lane's rows.
+  LASTBIT_DEVICE KeyRange keys_of_whole_lane() const {
+    KeyRange keys = block_.keys;
+    LASTBIT_UNROLL
+    for (int slot = 0; slot < MatrixSums::rows; ++slot) {
+      const KeyRange& row = row_in_slot(slot).keys;
+      keys = {larger(keys.begin, row.begin), smaller(keys.end, row.end)};
+    }
+    return keys;
+  }
+
+  static LASTBIT_DEVICE int place_in_tile(int64_t key, int64_t key0) {
+    return static_cast<int>(larger<int64_t>(smaller<int64_t>(key - key0, Attention::tile_keys), 0));
+  }
+
   // Keys that no row of the block sees are never read: they may be uninitialised memory.
-  LASTBIT_DEVICE void start_tile(int64_t key0, int stage) {
-    const auto keys_of = [&](const View<4>& from) {
-      return [&](int key) {
-        return block_.keys.holds(key0 + key)
-                   ? from.at(block_.row.batch, block_.kv_head, key0 + key, 0)
-                   : absent_row;
-      };
-    };
-    fill_slabs(shared_.tile.k, job_.k, job_.k_in_chunks, 0, job_.depth, keys_of(job_.k));
-    fill_slabs(shared_.tile.v[stage], job_.v, job_.v_in_chunks, first_column_,
-               first_column_ + columns_, keys_of(job_.v));
-    group_copies();
+  LASTBIT_DEVICE void start_tile(Slab<Attention::tile_keys>* slabs, SlabWindow& window,
+                                 int64_t key0, int columns) {
+    const int begin = place_in_tile(block_.keys.begin, key0);
+    const int end = place_in_tile(block_.keys.end, key0);
+    SlabWindow across = window;
+    LASTBIT_KEEP_LOOP
+    for (; columns > 0; columns -= slab_columns, across.slide(0, slab_columns))
+      across.fill(*slabs++, begin, end, columns);
+    window.slide(Attention::tile_keys, 0);
   }
 
   LASTBIT_DEVICE void clear_values(int stage) {
     LASTBIT_UNROLL
     for (int slab = 0; slab < value_slabs; ++slab) {
       if (slab * slab_columns >= columns_) continue;
-      for_own_chunks<block_threads>(shared_.tile.v[stage][slab], [&](Chunk& chunk) {
+      SlabShare::for_chunks(shared_.tile.v[stage][slab], [&](Chunk& chunk) {
         if (clear_nonfinite(chunk, format)) shared_.v_has_nonfinite = true;
       });
     }
@@ -181,20 +202,22 @@ class MatrixAttender {
   }
 
   // Turns dot products into scores, with -inf for the hidden keys.
-  LASTBIT_DEVICE void score(int64_t key0, MatrixSums* scores) {
+  LASTBIT_DEVICE void score(int64_t key0, bool all_in_range, MatrixSums* scores) {
     if (job_.mask.data != nullptr || job_.bias.data != nullptr) return score_in_full(key0, scores);
-    const auto in_tile = [=](int64_t key) {
-      return static_cast<int>(
-          larger<int64_t>(smaller<int64_t>(key - key0, Attention::tile_keys), 0));
-    };
+    const auto scale = static_cast<float>(job_.scale);
+    if (all_in_range) {
+      LASTBIT_UNROLL
+      for (int i = 0; i < lane_scores; ++i)
+        score_at(scores, i) = plain(F32(score_at(scores, i)) * scale);
+      return;
+    }
     int begins[MatrixSums::rows];
     int ends[MatrixSums::rows];
     LASTBIT_UNROLL
     for (int slot = 0; slot < MatrixSums::rows; ++slot) {
-      begins[slot] = in_tile(row_in_slot(slot).keys.begin);
-      ends[slot] = in_tile(row_in_slot(slot).keys.end);
+      begins[slot] = place_in_tile(row_in_slot(slot).keys.begin, key0);
+      ends[slot] = place_in_tile(row_in_slot(slot).keys.end, key0);
     }
-    const auto scale = static_cast<float>(job_.scale);
     LASTBIT_UNROLL
     for (int i = 0; i < lane_scores; ++i) {
       const int slot = MatrixSums::slot(i);
@@ -283,8 +306,8 @@ class MatrixAttender {
     if (shared_.v_has_nonfinite) add_nonfinite(thread);
     LASTBIT_KEEP_LOOP
     for (int r = 0; r < rows_; ++r)
-      store_output<float>(job_, shared_.rows[r].query, first_column_ + thread,
-                          shared_.weighted[r][thread], shared_.rows[r].sum);
+      store(job_.y, shared_.rows[r].y_origin + thread * job_.y.strides[3],
+            weighted_mean<float>(shared_.weighted[r][thread], shared_.rows[r].sum));
   }
 
   LASTBIT_DEVICE void put_sums() {

@@ -141,10 +141,14 @@ struct OnlineSoftmax {
 
 // A sum of zero means that no key was visible.
 template <class T>
+LASTBIT_DEVICE Real<T> weighted_mean(Real<T> weighted, Real<T> sum) {
+  return sum == T{0} ? Real<T>(T{0}) : weighted / sum;
+}
+
+template <class T>
 LASTBIT_DEVICE void store_output(const Attention& job, const QueryRow& row, int column,
                                  Real<T> weighted, Real<T> sum) {
-  store(job.y, job.y.at(row.batch, row.head, row.query, column),
-        sum == T{0} ? Real<T>(T{0}) : weighted / sum);
+  store(job.y, job.y.at(row.batch, row.head, row.query, column), weighted_mean<T>(weighted, sum));
 }
 
 template <class T>

@@ -115,21 +115,6 @@ LASTBIT_DEVICE bool ends_run(const Gemm& job, int64_t terms) {
   return (terms & (job.interval - 1)) == 0 || terms >= job.k;
 }
 
-template <class Shared, class Tiles>
-LASTBIT_DEVICE void start_stage(const Tiles& job, const GemmTile& tile, int64_t k0,
-                                typename Shared::Stage& stage) {
-  using Element = typename Shared::Element;
-  const auto fill = [&](auto& panel, const GemmOperand& from, int64_t first, int rows) {
-    const PanelSource<Element> source{static_cast<const Element*>(from.values.data),
-                                      from.values.strides[2], k0, job.k, from.in_chunks};
-    fill_panel<Tiles::threads>(panel, source, [&](int row) {
-      return row < rows ? from.values.at(tile.group, first + row, 0) : absent_row;
-    });
-  };
-  fill(stage.a, job.a, tile.first_row, tile.valid_rows);
-  fill(stage.b, job.b, tile.first_column, tile.columns);
-}
-
 // Calls visit(product, end) for each of the unit's products in the stage that starts at k0. `end`
 // counts the terms of K that it completes.
 template <class Shared, class Visit>
@@ -183,6 +168,9 @@ LASTBIT_DEVICE void multiply_on_unit(const Tiles& job, Shared& shared, int64_t b
   const GemmTile tile = gemm_tile(job, block);
   [[maybe_unused]] const RunScaleReader scales(job, tile);
   const int64_t depth = tile.valid_rows > 0 ? job.k : 0;
+  using Window = PanelWindow<Tiles::threads, Shared::chunks, typename Shared::Element>;
+  Window a(job.a.values, job.a.values.at(tile.group, tile.first_row, 0), job.a.in_chunks);
+  Window b(job.b.values, job.b.values.at(tile.group, tile.first_column, 0), job.b.in_chunks);
   PromotedSums<Tiles> sums{};
   int filling = 0;
   // The first rounds only fill the pipeline.
@@ -194,7 +182,11 @@ LASTBIT_DEVICE void multiply_on_unit(const Tiles& job, Shared& shared, int64_t b
     }
     if (k0 + lead < depth) {
       auto& stage = shared.pipeline[filling];
-      start_stage<Shared>(job, tile, k0 + lead, stage);
+      const auto terms = static_cast<int>(smaller<int64_t>(depth - k0 - lead, Shared::step));
+      a.fill(stage.a, 0, tile.valid_rows, terms);
+      b.fill(stage.b, 0, tile.columns, terms);
+      a.slide(0, Shared::step);
+      b.slide(0, Shared::step);
       if constexpr (Shared::block_scaled)
         for_products<Shared>(job, k0 + lead, [&](int product, int64_t end) {
           if (ends_run(job, end)) scales.fill(stage.scales[product], smaller(end, job.k) - 1);
