@@ -19,6 +19,8 @@ function(lastbit_compile_cuda object source)
     string(REPLACE sm_ compute_ virtual ${target})
     list(APPEND command -gencode=arch=${virtual},code=${target})
   endforeach()
+  # Four modules hold every kernel for every target, and a bundle carries them all.
+  list(APPEND command -Xfatbin=-compress-all)
   string(REGEX REPLACE "[af]$" "" virtual ${virtual})
   list(APPEND command -gencode=arch=${virtual},code=${virtual})
   lastbit_compile_for_gpu(${object} ${source} REPORT ${arg_REPORT}
