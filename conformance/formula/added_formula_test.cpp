@@ -45,9 +45,10 @@ class AddedFormula : public ::testing::Test {
  protected:
   // The first case that the kernel does not pass, after shrinking.
   static std::optional<Shrunk> first_failure(Mistake mistake) {
-    const Backend backend = test_backend(
-        "gated_norm",
-        [=](const Case& problem, const TrueTensor&, Tensor& y) { gated_norm(problem, mistake, y); });
+    const Backend backend =
+        test_backend("gated_norm", [=](const Case& problem, const TrueTensor&, Tensor& y) {
+          gated_norm(problem, mistake, y);
+        });
     const Candidate candidate = candidates_of(backend, {}, std::nullopt)[0];
     const std::unique_ptr<Session> session = backend.connect();
     const Trial::Options options = {.repeat = false, .suggest_contracts = false};
@@ -56,7 +57,8 @@ class AddedFormula : public ::testing::Test {
       const Case problem = recipe.build(1);
       const Result result = Trial(problem, options).run(candidate, *session);
       if (result.status != Status::pass)
-        return shrink(problem, result, candidate, *session, options).value_or(Shrunk{problem, result});
+        return shrink(problem, result, candidate, *session, options)
+            .value_or(Shrunk{problem, result});
     }
     return std::nullopt;
   }
@@ -81,7 +83,8 @@ TEST_F(AddedFormula, FaultyKernelsFailAndShrink) {
 
 TEST_F(AddedFormula, InheritsTheCasesOfItsPrimitives) {
   std::set<std::string> designs;
-  for (const Recipe& recipe : select_recipes({.ops = {"gated_norm"}})) designs.insert(recipe.design);
+  for (const Recipe& recipe : select_recipes({.ops = {"gated_norm"}}))
+    designs.insert(recipe.design);
   EXPECT_THAT(designs, ::testing::IsSupersetOf({"near_eps", "every_pattern", "non_finite"}));
   EXPECT_THAT(designs, Not(Contains("hidden_scores")));
 }

@@ -135,9 +135,12 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
         store_bounds(formula, row, own, allowances.at(output.name));
       });
       if (!leans) continue;
-      walker.walk(*leans, row, [&](const Formula::Output& output, Bounded own) {
-        if (&output == &first) store(formula, row, own, y.lean);
-      }, leaning);
+      walker.walk(
+          *leans, row,
+          [&](const Formula::Output& output, Bounded own) {
+            if (&output == &first) store(formula, row, own, y.lean);
+          },
+          leaning);
     }
   });
 }
@@ -177,7 +180,8 @@ Allowances allowances_of(const Formula& formula, const Contract& contract, DType
     own.vacuity = Vacuity::tenth_of_rms;
     has_bounds = true;
   }
-  if (has_bounds) fill_bounds(formula, {contract, input, output, own_compute(formula, contract)}, allowances);
+  if (has_bounds)
+    fill_bounds(formula, {contract, input, output, own_compute(formula, contract)}, allowances);
   for (const Formula::Output& own : formula.outputs())
     if (const auto* product = std::get_if<primitive::Product>(&formula.nodes()[own.node].primitive))
       mark_padding(*product, contract, allowances.at(own.name));

@@ -12,8 +12,8 @@ namespace lastbit {
 Allowances allowances_of(const Formula& formula, const Contract& contract, DType input,
                          DType output);
 
-// For each output that is a sum of terms of both signs. Other bounds are nearly attained. The result
-// refers to the contract.
+// For each output that is a sum of terms of both signs. Other bounds are nearly attained. The
+// result refers to the contract.
 ExpectedErrors expected_errors_of(Formula formula, const Contract& contract, DType input,
                                   DType output);
 

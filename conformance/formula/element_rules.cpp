@@ -125,9 +125,9 @@ BoundRow rule(const primitive::Activation&, const Site& site) {
   });
 }
 
-// Rounding the exponent -i/n, and theta's logarithm, moves the frequency by up to 4 u_c ln(theta) of
-// itself. The power, a reciprocal, the position and the product add 8 u_c. No slope is above 1, and
-// the sine itself may err by 16 u_c.
+// Rounding the exponent -i/n, and theta's logarithm, moves the frequency by up to 4 u_c ln(theta)
+// of itself. The power, a reciprocal, the position and the product add 8 u_c. No slope is above 1,
+// and the sine itself may err by 16 u_c.
 BoundRow rule(const primitive::Wave& wave, const Site& site) {
   const double u = site.arithmetic.u_c;
   const auto width = static_cast<double>(site.node.width);

@@ -50,7 +50,8 @@ double lost_to_narrowing(const ProductModel& model, const Factors& own, const Ro
       for (std::size_t k = 0; k < lost.size(); ++k) {
         const double value = own.terms[k] * outer;
         const double step = narrowing.step_at(value);
-        lost[k] = (nearest ? std::remainder(value, step) : std::fmod(value, step)) / outer * other[k];
+        lost[k] =
+            (nearest ? std::remainder(value, step) : std::fmod(value, step)) / outer * other[k];
       }
       most = std::max(most, reach_of(lost));
     }
@@ -80,12 +81,13 @@ double expected_at(const ProductModel& model, Index row, Index column) {
   const double bias = std::abs(product.bias_at(b.at));
   const ProductModel::Constants& constants = model.constants;
   return constants.error(a.side, b.side,
-                         model.adder.expected_error(terms, reach, largest) + narrowed, reach, bias) +
+                         model.adder.expected_error(terms, reach, largest) + narrowed, reach,
+                         bias) +
          (model.adder.is_narrow() ? 0 : constants.factor * bias);
 }
 
-// The norm of n terms is at least the sum of their sizes over sqrt(n). A narrow adder loses far less
-// than that share of its bound, so each of its suspects is walked.
+// The norm of n terms is at least the sum of their sizes over sqrt(n). A narrow adder loses far
+// less than that share of its bound, so each of its suspects is walked.
 RowGuess guess_for(Index terms, const Adder& adder, double share_of_size) {
   const double share = 1 / std::sqrt(static_cast<double>(std::max<Index>(terms, 1)));
   return {.spread = share / share_of_size, .least = adder.is_narrow() ? 0 : share / 2};

@@ -47,10 +47,9 @@ std::string explain_product(const primitive::Product& product, Index row, Index 
 std::string explain_input(std::string_view name, const Row& values, Index column) {
   const Index count = std::ssize(values);
   if (count == 1) return fmt::format("{} = {}\n", name, values[0]);
-  return fmt::format(
-      "{}, {} values: {}{}\n", name, count,
-      abridged(count, ", ", [&](Index i) { return fmt::format("{}", values[i]); }),
-      column < count ? fmt::format("; {} at {}", values[column], column) : "");
+  return fmt::format("{}, {} values: {}{}\n", name, count,
+                     abridged(count, ", ", [&](Index i) { return fmt::format("{}", values[i]); }),
+                     column < count ? fmt::format("; {} at {}", values[column], column) : "");
 }
 
 }  // namespace

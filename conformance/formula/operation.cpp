@@ -51,7 +51,8 @@ Variation by_formula::vary(const Case& problem) {
       x.set(flat, is_float(x.dtype()) ? x.format().saturate(100 * random.bell())
                                       : std::rint(40 * random.bell()));
   return {changed, [formula](std::string_view name, Index flat) {
-            const int node = std::ranges::find(formula.outputs(), name, &Formula::Output::name)->node;
+            const int node =
+                std::ranges::find(formula.outputs(), name, &Formula::Output::name)->node;
             return formula.place_of(flat, formula.nodes()[node].width)[0] % 2 == 0;
           }};
 }

@@ -52,9 +52,8 @@ Index runs_of(const Product& product) {
 }
 
 void raise_nonzero(std::span<double> sizes, double floor) {
-  each(std::ssize(sizes), [=](Index i) {
-    sizes[i] = sizes[i] == 0 ? 0 : std::max(sizes[i], floor);
-  });
+  each(std::ssize(sizes),
+       [=](Index i) { sizes[i] = sizes[i] == 0 ? 0 : std::max(sizes[i], floor); });
 }
 
 // Combines each element with its block's entry in `by_block`.
@@ -64,9 +63,8 @@ void combine(const Operand& operand, const Tensor& by_block, OperandRow at, Inde
   thread_local std::vector<double> buffer;
   buffer.resize(out.size());
   operand.spread(by_block, at, first, buffer);
-  each(std::ssize(out), [=, other = buffer.data()](Index i) {
-    out[i] = function(out[i], finite_size(other[i]));
-  });
+  each(std::ssize(out),
+       [=, other = buffer.data()](Index i) { out[i] = function(out[i], finite_size(other[i])); });
 }
 
 }  // namespace
@@ -88,22 +86,21 @@ ProductModel::ProductModel(const Product& own, const Arithmetic& arithmetic)
   const bool scaled = is_scaled(product.a) || is_scaled(product.b);
   const bool scales_operands = declared.scales_operands && scaled;
   has_exact_sums_ = !scales_operands && !(declared.rescales_running_sum && runs > 1);
-  constants = {
-      .depth = depth,
-      .factor = adder.error_factor(product.depth()),
-      // Each run's sum is scaled twice, or rescaled by a quotient, and is then added to the rest.
-      // Scaling the operands first rounds each term three more times.
-      .of_scaling = static_cast<double>(6 * runs + (scales_operands ? 4 : 0)) * u,
-      // Two scales, the bias and its conversion round once each.
-      .of_result = 4 * u,
-      .bias_inside = !scaled && !adder.is_narrow() ? 1.0 : 0.0,
-      .least_error = 2 * arithmetic.tiny,
-      .tiny = arithmetic.tiny,
-      .underflow_below = arithmetic.tiny / u,
-      .accumulator_underflow = least_step > arithmetic.tiny ? depth * least_step : 0,
-      .most_sum = arithmetic.accumulator.max,
-      .most_scaled = arithmetic.compute.max,
-      .most_result = INFINITY};
+  constants = {.depth = depth,
+               .factor = adder.error_factor(product.depth()),
+               // Each run's sum is scaled twice, or rescaled by a quotient, and is then added to
+               // the rest. Scaling the operands first rounds each term three more times.
+               .of_scaling = static_cast<double>(6 * runs + (scales_operands ? 4 : 0)) * u,
+               // Two scales, the bias and its conversion round once each.
+               .of_result = 4 * u,
+               .bias_inside = !scaled && !adder.is_narrow() ? 1.0 : 0.0,
+               .least_error = 2 * arithmetic.tiny,
+               .tiny = arithmetic.tiny,
+               .underflow_below = arithmetic.tiny / u,
+               .accumulator_underflow = least_step > arithmetic.tiny ? depth * least_step : 0,
+               .most_sum = arithmetic.accumulator.max,
+               .most_scaled = arithmetic.compute.max,
+               .most_result = INFINITY};
   if (declared.rounds_before_bias && product.bias != nullptr) {
     constants.of_result += product.bias->format().unit_roundoff();
     constants.least_error += product.bias->format().min_subnormal();
@@ -125,8 +122,8 @@ void ProductModel::read_sizes(const Operand& operand, OperandRow at, Index first
   if (operand.zero != nullptr) combine(operand, *operand.zero, at, first, out, std::plus<>());
 }
 
-// A matrix unit aligns a subnormal as if it were the smallest normal, and a narrowed subnormal loses
-// as much as that does.
+// A matrix unit aligns a subnormal as if it were the smallest normal, and a narrowed subnormal
+// loses as much as that does.
 void ProductModel::read_magnitudes(const Operand& operand, OperandRow at, Index first,
                                    std::span<double> out) const {
   read_sizes(operand, at, first, out);
@@ -141,10 +138,10 @@ void ProductModel::read_magnitudes(const Operand& operand, OperandRow at, Index 
     combine(operand, *operand.scale, at, first, out, std::multiplies<>());
   const std::optional<Narrowing>& narrowing = narrowing_of(operand);
   if (!narrowing) return;
-  const double outer = narrowing->after_scaling
-                           ? finite_size(operand.row_scale(at)) *
-                                 std::min(finite_size(operand.row_factor(at)), 1.0)
-                           : 1;
+  const double outer =
+      narrowing->after_scaling
+          ? finite_size(operand.row_scale(at)) * std::min(finite_size(operand.row_factor(at)), 1.0)
+          : 1;
   const bool flushes = contract.subnormals == Subnormals::flush_inputs && narrowing->after_scaling;
   if (outer > 0)
     raise_nonzero(out, narrowing->min_normal / outer / (flushes ? narrowing->roundoff : 1));
@@ -210,16 +207,15 @@ Side ProductModel::side_of(const Operand& operand, OperandRow at) const {
     terms.finest = profile_of(buffer).finest;
     terms.coarsest = greatest_of(buffer);
   }
-  Side side = {
-      .scale = wild ? excused : finite_size(operand.row_scale(at) * factor),
-      .roundoff = 0,
-      .finest = terms.finest,
-      .coarsest = terms.coarsest,
-      .largest = std::max(values.largest, 1.0),
-      .most_scale = most * std::max(finite_size(factor), 1.0),
-      .least_factor = std::min(values.finest, 1.0) * std::min(least, 1.0) *
-                      (finite_size(factor) > 0 ? std::min(std::abs(factor), 1.0) : 1),
-      .per_inner_scale = operand.is_scaled_inside() ? 1 / least : 1};
+  Side side = {.scale = wild ? excused : finite_size(operand.row_scale(at) * factor),
+               .roundoff = 0,
+               .finest = terms.finest,
+               .coarsest = terms.coarsest,
+               .largest = std::max(values.largest, 1.0),
+               .most_scale = most * std::max(finite_size(factor), 1.0),
+               .least_factor = std::min(values.finest, 1.0) * std::min(least, 1.0) *
+                               (finite_size(factor) > 0 ? std::min(std::abs(factor), 1.0) : 1),
+               .per_inner_scale = operand.is_scaled_inside() ? 1 / least : 1};
   if (narrowing_of(operand)) narrow(operand, at, buffer, side);
   if (arithmetic_.contract.gemm.scales_operands &&
       values.largest * side.most_scale > constants.most_scaled)

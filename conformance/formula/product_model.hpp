@@ -28,9 +28,9 @@ struct Side {
   // The least and the greatest among its terms' lowest bits. 0 if no sum with it counts as exact.
   double finest;
   double coarsest;
-  double largest;         // among its values, and at least 1
-  double most_scale;      // any product of its scales is at most this, and it is at least 1
-  double least_factor;    // and no product of them and a value's lowest bit is below this, or zero
+  double largest;          // among its values, and at least 1
+  double most_scale;       // any product of its scales is at most this, and it is at least 1
+  double least_factor;     // and no product of them and a value's lowest bit is below this, or zero
   double per_inner_scale;  // 1 over its least scale inside the sum
 };
 
@@ -51,9 +51,9 @@ class ProductModel {
   // What a loop over elements captures.
   struct Constants {
     double depth;
-    double factor;      // the sum errs by at most this share of its terms' sizes
-    double of_scaling;  // and by this share more, for the scales that are applied on the way
-    double of_result;   // of the scaled sum and of the bias
+    double factor;       // the sum errs by at most this share of its terms' sizes
+    double of_scaling;   // and by this share more, for the scales that are applied on the way
+    double of_result;    // of the scaled sum and of the bias
     double bias_inside;  // 1 if the accumulator may start from the bias, and otherwise 0
     double least_error;
     double tiny;
@@ -71,8 +71,8 @@ class ProductModel {
       const bool underflows = a.least_factor * b.least_factor < underflow_below;
       const double lost = (depth + 2 + depth * a.largest * b.largest) * tiny;
       const double of_sums = of_sum > 0 ? accumulator_underflow : 0;
-      return scale * (of_sum + of_scaling * size) + of_result * (scale * size + bias) + least_error +
-             ((underflows ? lost : 0) + of_sums) * a.most_scale * b.most_scale;
+      return scale * (of_sum + of_scaling * size) + of_result * (scale * size + bias) +
+             least_error + ((underflows ? lost : 0) + of_sums) * a.most_scale * b.most_scale;
     }
 
     bool may_overflow(const Side& a, const Side& b, double size, double bias) const {

@@ -1,4 +1,5 @@
-// A product's bound: the sum of its terms' sizes, and the test for sums that are exact in any order.
+// A product's bound: the sum of its terms' sizes, and the test for sums that are exact in any
+// order.
 #include <atomic>
 #include <mutex>
 
@@ -94,7 +95,8 @@ class ProductBound {
     for_each_used_row(product, [&](const Operand& operand, OperandRow at) {
       const Side side = model_.side_of(operand, at);
       sides_of(operand).set(operand.position_of(at), side);
-      if (&operand == &product.b) biases_[operand.position_of(at)] = finite_size(product.bias_at(at));
+      if (&operand == &product.b)
+        biases_[operand.position_of(at)] = finite_size(product.bias_at(at));
       if (side.least_factor < 0x1p-60 || side.largest * side.most_scale > 0x1p50) moderate = false;
     });
     // A large product is worth a narrow type. A rounded sum of K positive terms falls short by a
@@ -105,7 +107,8 @@ class ProductBound {
                                            : SumType::f32;
     constexpr Index run = 1024;
     upward_ = 1 + (narrow ? (run + 2) * 0x1p-23 : static_cast<double>(product.depth()) * 0x1p-52);
-    sums_ = sum_products(product, std::bind_front(&ProductModel::read_magnitudes, &model_), type, run);
+    sums_ =
+        sum_products(product, std::bind_front(&ProductModel::read_magnitudes, &model_), type, run);
   }
 
   void fill(Index row, Bounded y) const {
@@ -135,8 +138,9 @@ class ProductBound {
   Sides& sides_of(const Operand& operand) { return &operand == &model_.product.a ? a_ : b_; }
 
   // Sets each element to 0 if its sum is exact, and otherwise to 1. It is exact if every term is a
-  // multiple of a power of two that is above the sum's size, counted in `exact_steps`. A bias in the
-  // accumulator then loses only its own low bits. The rows' extremes decide nearly all elements.
+  // multiple of a power of two that is above the sum's size, counted in `exact_steps`. A bias in
+  // the accumulator then loses only its own low bits. The rows' extremes decide nearly all
+  // elements.
   void mark_inexact(Index row, Index first, Bounded y) const {
     constexpr double open = 2;
     const Side a = a_.from(row)[0];
@@ -154,12 +158,13 @@ class ProductBound {
     });
     if (greatest_of({y.errors, y.errors + y.size}) < open) return;
     const auto& [of_a, of_b] = levels();
-    each(y.size, [=, own = &of_a.values[row * of_a.width], width = of_a.width,
-                  start = of_a.finest_chunk[row], rest = &of_b.values[first * of_a.width]](Index i) {
-      if (y.errors[i] < open) return;
-      const int level = exponent_of(step_above(i) / (a.finest * others[i].finest)) + 1;
-      y.errors[i] = none_below(own, rest + i * width, start, width, level) ? 0 : 1;
-    });
+    each(y.size,
+         [=, own = &of_a.values[row * of_a.width], width = of_a.width,
+          start = of_a.finest_chunk[row], rest = &of_b.values[first * of_a.width]](Index i) {
+           if (y.errors[i] < open) return;
+           const int level = exponent_of(step_above(i) / (a.finest * others[i].finest)) + 1;
+           y.errors[i] = none_below(own, rest + i * width, start, width, level) ? 0 : 1;
+         });
   }
 
   // One thread makes them, since a parallel loop could hand it a row that waits for them.

@@ -64,8 +64,9 @@ class Designer {
           &axis == &axes.back()    ? plan.length
           : &axis == &axes.front() ? plan.rows
           : plan.design == nullptr ? between(1, 2, 8)
-          : plan.rows.wanted > 4096 ? 1
-                                    : std::array{3, 1, 8, 2, 33}[(plan.rows.wanted + plan.length.wanted) % 5];
+          : plan.rows.wanted > 4096
+              ? 1
+              : std::array{3, 1, 8, 2, 33}[(plan.rows.wanted + plan.length.wanted) % 5];
     return needs;
   }
 
@@ -128,7 +129,8 @@ class Designer {
       if (name == "rank" || name == "indices") continue;
       std::vector<Options> more;
       for (const Options& others : combinations)
-        for (const ParamValue& value : std::span(values).first(values[0] == no_input ? 2 : values.size()))
+        for (const ParamValue& value :
+             std::span(values).first(values[0] == no_input ? 2 : values.size()))
           more.emplace_back(others)[name] = value == values[0] || values[0] != no_input
                                                 ? std::vector{value}
                                                 : std::vector(values.begin() + 1, values.end());
@@ -152,11 +154,12 @@ class Designer {
     start("size", "a size just below, at or just above the edge of a vector, a warp or a block");
     const std::vector<Index> counts = {3, 1, 5, 17, 4, 9, 33, 7, 65, 6, 129};
     std::size_t turn = 0;
-    for (const Index length :
-         {1,   2,   3,   7,   8,   15,  17,  31,   32,   33,   63,   64,   65,   80,   127,  129, 192,
-          255, 256, 257, 511, 512, 768, 513, 1023, 1024, 1025, 2048, 2050, 4097, 5120, 8192, 8194})
+    for (const Index length : {1,   2,   3,    7,    8,    15,   17,   31,   32,   33,   63,
+                               64,  65,  80,   127,  129,  192,  255,  256,  257,  511,  512,
+                               768, 513, 1023, 1024, 1025, 2048, 2050, 4097, 5120, 8192, 8194})
       once(std::to_string(length),
-           {telling_, edge(std::min(counts[turn++ % counts.size()], 3 + 16384 / length)), edge(length)});
+           {telling_, edge(std::min(counts[turn++ % counts.size()], 3 + 16384 / length)),
+            edge(length)});
     start("long_rows", "a row that is longer than a block, or than a 16-bit index reaches");
     for (const Index length : {11008, 16386, 32768, 50257, 131078})
       once(std::to_string(length), {telling_, 3, at_least(2048, length)});

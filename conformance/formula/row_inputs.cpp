@@ -38,9 +38,9 @@ Tensor designed(Random& random, DType format, const Shape& shape, Index place, I
   for (Index row = 0; x.size() > 0 && row < slices.count(); ++row) {
     design(random, {x.format(), first_row + row, values});
     for (Index i = 0, first = slices.flat(row, 0); i < slices.length; ++i)
-      x.set(first + i * slices.inner,
-            std::isfinite(values[i]) ? std::clamp(values[i], -x.format().max, x.format().max)
-                                     : values[i]);
+      x.set(first + i * slices.inner, std::isfinite(values[i])
+                                          ? std::clamp(values[i], -x.format().max, x.format().max)
+                                          : values[i]);
   }
   return x;
 }
@@ -52,8 +52,8 @@ Tensor indices_into(Random& random, DType type, const Shape& shape, const Tensor
     if (length == 0) return 0.0;
     x.read(row * length, values);
     const Index greatest = std::ranges::max_element(values) - values.begin();
-    return static_cast<double>(
-        std::array{greatest, length - 1, greatest, Index{0}, random.integer(0, length - 1)}[row % 5]);
+    return static_cast<double>(std::array{greatest, length - 1, greatest, Index{0},
+                                          random.integer(0, length - 1)}[row % 5]);
   });
 }
 
@@ -98,9 +98,10 @@ Tensors row_inputs(Random& random, const Operation& operation, DType format, con
       tensor = Tensor(dtype_named(form.text("indices")).value(), shape);
     else
       // Small weights show a narrow 1 + weight, and a small bias hides no other error.
-      tensor = tabulate(spec.optional ? format_named(form.text(option)) : format, shape, [&](Index i) {
-        return i % 3 == 1 ? random.bell() / 32 : random.either_sign(random.in_binades(-1, 1));
-      });
+      tensor =
+          tabulate(spec.optional ? format_named(form.text(option)) : format, shape, [&](Index i) {
+            return i % 3 == 1 ? random.bell() / 32 : random.either_sign(random.in_binades(-1, 1));
+          });
   }
   if (operation.finish_inputs != nullptr) operation.finish_inputs(random, form, inputs);
   return inputs;

@@ -16,7 +16,8 @@ std::map<std::string, std::vector<ParamValue>, std::less<>> row_options(const Op
 
 // The design fills the first input, and those that share its type. Other floats get values of mixed
 // size, and indices get the row's greatest element, its ends and random places. An input with a
-// length that the form does not give has 0 there, until the operation's `finish_inputs` replaces it.
+// length that the form does not give has 0 there, until the operation's `finish_inputs` replaces
+// it.
 Tensors row_inputs(Random& random, const Operation& operation, DType format, const Form& form,
                    RowDesign design);
 

@@ -15,7 +15,8 @@ void fill(Bounded row, double error) { std::fill_n(row.errors, row.size, error);
 
 // Subtracting the greatest score m, changing the base and exp move the logarithm of weight j by at
 // most r_j = 4 u_c (|x_j| + |m|) + e_x. So the logarithm of their sum moves by at most
-// log(sum p_j exp(r_j)). The sum's n additions, a rescaling and the logarithm add the rest of E_lse.
+// log(sum p_j exp(r_j)). The sum's n additions, a rescaling and the logarithm add the rest of
+// E_lse.
 void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Bounded y) {
   const double u = arithmetic.u_c;
   const double top = greatest_of(values_of(x));

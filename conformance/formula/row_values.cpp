@@ -43,7 +43,8 @@ void non_finite(Random& random, const RowDraft& row) {
   // A kernel that skips zeros would lose what they meet.
   if (kind / 3 == 1) std::ranges::fill(row.values.last(row.size() / 2), 0);
   const double special = std::array{not_a_number, infinity, -infinity}[kind % 3];
-  if (kind < 9) row.values[std::array{row.size() - 1, Index{0}, row.size() / 3}[kind / 3]] = special;
+  if (kind < 9)
+    row.values[std::array{row.size() - 1, Index{0}, row.size() / 3}[kind / 3]] = special;
   if (kind >= 9) std::ranges::fill(row.values.first(kind < 12 ? row.size() : 1), special);
   if (kind == 12) row.values.back() = infinity;
   if (kind == 12) row.values.front() = -infinity;
@@ -74,14 +75,15 @@ void hidden_scores(Random& random, const RowDraft& row) {
   const double hidden = kind == 7 ? -row.format.max : -infinity;
   const double shift = row.number % 3 == 1 ? -120 : 0;
   for (Index i = 0; i < size; ++i) {
-    const std::array shown = {i == size - 1, i == 0,       2 * i >= size - 1,   2 * i < size,
+    const std::array shown = {i == size - 1, i == 0,       2 * i >= size - 1,    2 * i < size,
                               i % 32 == 0,   i % 256 < 16, i == 0 || i % 2 == 1, 4 * i >= size - 1};
     row.values[i] = shown.at(kind) ? shift + random.bell() : hidden;
   }
 }
 
 void rising_scores(Random& random, const RowDraft& row) {
-  const double rise = in_turn<double>(row, {4, -4, 30, 200, -200, 0.5}) / static_cast<double>(row.size());
+  const double rise =
+      in_turn<double>(row, {4, -4, 30, 200, -200, 0.5}) / static_cast<double>(row.size());
   for (Index i = 0; i < row.size(); ++i)
     row.values[i] = rise * static_cast<double>(i) + random.bell() / 8;
 }

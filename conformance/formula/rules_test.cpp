@@ -13,7 +13,10 @@ Contract contract_with(const std::string& keys) {
 Tensor ones(DType type, const Shape& shape) { return constant(type, shape, 1); }
 
 double bound_of(const Case& problem, const Contract& contract = shipped_contract("default")) {
-  return operation_named(problem.op).allow(problem, truth_of(problem), contract).at("y").bound_at(0);
+  return operation_named(problem.op)
+      .allow(problem, truth_of(problem), contract)
+      .at("y")
+      .bound_at(0);
 }
 
 TEST(Rules, LogSoftmaxKeepsTheSmallLogarithmOfAPeakedRow) {
@@ -39,7 +42,8 @@ TEST(Rules, OnlyAWeightWithNoOffsetMayMeetARoundedValue) {
 }
 
 TEST(Rules, ANormExcusesAnInfinityButNotItsNeighbours) {
-  const Case problem = make_case("rms_norm", {{"x", {f32, {2, 2}, {infinity, 1, 2, 2}}}}, {{"eps", 0.0}});
+  const Case problem =
+      make_case("rms_norm", {{"x", {f32, {2, 2}, {infinity, 1, 2, 2}}}}, {{"eps", 0.0}});
   EXPECT_EQ(outcome(judge_y(problem, {5, 0, 1, 1})), "pass");
   EXPECT_EQ(outcome(judge_y(problem, {5, 0, 1, not_a_number})), "false_nan");
 }
@@ -68,8 +72,11 @@ TEST(Rules, Tf32MayLoseOnlyTheBitsThatItLacks) {
 
 TEST(Rules, ADroppedTermOfALongBf16SumIsAnExcess) {
   Random random(1, "long");
-  const auto normal = [&] { return tabulate(bf16, {8, 16384}, [&](Index) { return random.bell(); }); };
-  const Case problem = make_case("gemm", {{"a", normal()}, {"b", normal()}}, {{"out_dtype", "f32"}});
+  const auto normal = [&] {
+    return tabulate(bf16, {8, 16384}, [&](Index) { return random.bell(); });
+  };
+  const Case problem =
+      make_case("gemm", {{"a", normal()}, {"b", normal()}}, {{"out_dtype", "f32"}});
   Case shorter = problem;
   for (Index row = 0; row < 8; ++row) shorter.inputs["a"].set(row * 16384, 0);
   const Result result = judge_y(problem, truth_of(shorter).at("y").rounded.values());
@@ -90,8 +97,9 @@ TEST(Rules, CodesAreJudgedGivenTheKernelsOwnScale) {
 
 TEST(Rules, MxScalesFollowTheirRuleAndTiesGoToEven) {
   const auto with = [](const char* rule, double scale, const std::vector<double>& codes) {
-    const Case problem = make_case("quantize", {{"x", {f32, {1, 2}, {7, 2.5}}}},
-                                   {{"out_dtype", "e2m1"}, {"scale_dtype", "e8m0"}, {"scale_rule", rule}});
+    const Case problem =
+        make_case("quantize", {{"x", {f32, {1, 2}, {7, 2.5}}}},
+                  {{"out_dtype", "e2m1"}, {"scale_dtype", "e8m0"}, {"scale_rule", rule}});
     return outcome(judge(problem, truth_of(problem), shipped_contract("default"),
                          {{"scale", {e8m0, {1, 1}, {scale}}}, {"y", {e2m1, {1, 2}, codes}}}));
   };
@@ -107,26 +115,31 @@ TEST(BadInput, NamesTheTensorAndTheCause) {
     return refusal([&] { make_case(op, inputs, params); });
   };
   const Tensor a = ones(e4m3, {4, 64});
-  EXPECT_THAT(refused("gemm", {{"a", a}, {"b", a}, {"a_scale", ones(f32, {4, 3})}}),
-              HasSubstr("'a_scale' has shape [4,3], but no power of two cuts K = 64 into 3 blocks"));
+  EXPECT_THAT(
+      refused("gemm", {{"a", a}, {"b", a}, {"a_scale", ones(f32, {4, 3})}}),
+      HasSubstr("'a_scale' has shape [4,3], but no power of two cuts K = 64 into 3 blocks"));
   EXPECT_THAT(refused("gemm", {{"a", ones(e2m1, {4, 7})}, {"b", ones(e2m1, {4, 7})}}),
               ::testing::AllOf(HasSubstr("'a'"), HasSubstr("even")));
   EXPECT_THAT(refused("gemm", {{"a", a}, {"b", constant(i8, {4, 64}, 8)}}, {{"b_bits", Index{4}}}),
               HasSubstr("b[0,0] is 8, outside [-8, 7]"));
-  EXPECT_THAT(refused("gemm_grouped",
-                      {{"a", a}, {"b", ones(e4m3, {2, 4, 64})}, {"offsets", vector_of(i32, {0, 3, 2})}}),
-              HasSubstr("offsets[2] is 2, after 3, but offsets may not fall"));
+  EXPECT_THAT(
+      refused("gemm_grouped",
+              {{"a", a}, {"b", ones(e4m3, {2, 4, 64})}, {"offsets", vector_of(i32, {0, 3, 2})}}),
+      HasSubstr("offsets[2] is 2, after 3, but offsets may not fall"));
   const Tensor x = ones(f16, {2, 5});
   EXPECT_THAT(refused("quantize", {{"x", x}}, {{"out_dtype", "e2m1"}}), HasSubstr("even"));
   EXPECT_THAT(refused("quantize", {{"x", x}}, {{"scale_dtype", "e8m0"}, {"scale_rule", "nearest"}}),
               HasSubstr("cannot give tensor 'scale' in e8m0"));
-  EXPECT_THAT(refused("silu_and_mul", {{"x", x}}), HasSubstr("'x' has shape [2,5], but n must be even"));
+  EXPECT_THAT(refused("silu_and_mul", {{"x", x}}),
+              HasSubstr("'x' has shape [2,5], but n must be even"));
   EXPECT_THAT(refused("cross_entropy", {{"x", x}, {"target", vector_of(i64, {-100, 5})}}),
               HasSubstr("target[1] is 5"));
   EXPECT_THAT(refused("rms_norm", {{"x", x}}, {{"eps", -1.0}}), HasSubstr("'eps'"));
   const Tensor table = ones(f32, {3, 2});
-  EXPECT_THAT(refused("rope", {{"x", ones(f16, {1, 1, 4})}, {"positions", vector_of(i32, {3})},
-                               {"cos", table}, {"sin", table}}),
+  EXPECT_THAT(refused("rope", {{"x", ones(f16, {1, 1, 4})},
+                               {"positions", vector_of(i32, {3})},
+                               {"cos", table},
+                               {"sin", table}}),
               HasSubstr("positions[0] is 3, but the tables have only 3 rows"));
 }
 

@@ -55,7 +55,8 @@ bool is_large(const Recipe& recipe);
 
 // The nearest form that has a valid case.
 Form legal_form(const Recipe& recipe, Form form);
-// The recipe's design in another form, or the nearest legal one. Its id is the pattern's, then "--" and what was changed.
+// The recipe's design in another form, or the nearest legal one. Its id is the pattern's, then "--"
+// and what was changed.
 Recipe in_form(const Recipe& recipe, const Form& form);
 // The same, as several cases if an axis of separate tries had to be cut short.
 std::vector<Recipe> parts_in_form(const Recipe& recipe, const Form& form);

@@ -125,7 +125,8 @@ std::string read_header(const Source& source, std::uint64_t& size) {
 DType dtype_of(std::string_view code, std::optional<DType> bits_of) {
   const auto& codes = dtype_traits;
   if (code.starts_with('O')) reject("holds pickled Python objects, which are never loaded");
-  const auto* known = code.empty() ? codes.end() : std::ranges::find(codes, code, &DTypeTraits::npy);
+  const auto* known =
+      code.empty() ? codes.end() : std::ranges::find(codes, code, &DTypeTraits::npy);
   const auto dtype = static_cast<DType>(known - codes.begin());
   // ml_dtypes' arrays are saved as these.
   const bool raw = code == "V1" || code == "V2" || code == "f1";
@@ -180,8 +181,10 @@ Tensor read_npy(const Source& source, std::uint64_t size, std::optional<DType> b
   source(tensor.bytes());
   if (is_packed(tensor.dtype()) &&
       std::ranges::any_of(tensor.bytes(), [](std::byte code) { return code > std::byte{0xF}; }))
-    reject("has a byte above 15, but {} must have one code in each byte here; unpack it, or use safetensors",
-           name_of(tensor.dtype()));
+    reject(
+        "has a byte above 15, but {} must have one code in each byte here; unpack it, or use "
+        "safetensors",
+        name_of(tensor.dtype()));
   if (header.descr.starts_with('>')) swap_bytes(tensor);
   if (header.fortran_order) return in_row_major_order(tensor);
   return tensor;

@@ -59,8 +59,7 @@ void ErrorMap::mark(Index first, std::string_view levels) {
   const auto first_cell = [&] { return (first_row_ + row) / tile % tiles * tiles; };
   // Most runs of a large output are no worse than any cell of their row.
   if (std::ssize(levels) > tile && column + std::ssize(levels) <= columns_ &&
-      worst_of(levels) <=
-          std::ranges::min(std::string_view(cells_).substr(first_cell(), tiles)))
+      worst_of(levels) <= std::ranges::min(std::string_view(cells_).substr(first_cell(), tiles)))
     return;
   while (!levels.empty()) {
     const Index place = first_column_ + column;

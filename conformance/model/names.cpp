@@ -67,11 +67,11 @@ std::string lower_case(std::string_view text) {
 
 std::string canonical_format_name(std::string_view name) {
   static const std::map<std::string, std::string> aliases = {
-      {"float64", "f64"}, {"fp64", "f64"},      {"double", "f64"},  {"float32", "f32"},
-      {"fp32", "f32"},    {"float", "f32"},     {"float16", "f16"}, {"fp16", "f16"},
-      {"half", "f16"},    {"bfloat16", "bf16"}, {"e4m3fn", "e4m3"},
-      {"e2m1fn", "e2m1"}, {"e2m1fn_x2", "e2m1"}, {"fp4", "e2m1"}, {"f4", "e2m1"}, {"e8m0fnu", "e8m0"},
-      {"ue8m0", "e8m0"}, {"int8", "i8"}, {"uint8", "u8"}};
+      {"float64", "f64"},    {"fp64", "f64"},      {"double", "f64"},  {"float32", "f32"},
+      {"fp32", "f32"},       {"float", "f32"},     {"float16", "f16"}, {"fp16", "f16"},
+      {"half", "f16"},       {"bfloat16", "bf16"}, {"e4m3fn", "e4m3"}, {"e2m1fn", "e2m1"},
+      {"e2m1fn_x2", "e2m1"}, {"fp4", "e2m1"},      {"f4", "e2m1"},     {"e8m0fnu", "e8m0"},
+      {"ue8m0", "e8m0"},     {"int8", "i8"},       {"uint8", "u8"}};
   std::string lower = lower_case(name);
   for (const std::string_view prefix : {"torch.", "np.", "jnp.", "float8_", "f8_", "float4_"})
     if (lower.starts_with(prefix)) lower.erase(0, prefix.size());
@@ -87,7 +87,8 @@ DType format_named(std::string_view name) {
 Names format_names() {
   Names names;
   for (const DTypeTraits& type : dtype_traits)
-    if (type.encoding == Encoding::floating || (type.bits == 8 && type.encoding != Encoding::boolean))
+    if (type.encoding == Encoding::floating ||
+        (type.bits == 8 && type.encoding != Encoding::boolean))
       names.push_back(type.name);
   return names;
 }

@@ -42,8 +42,7 @@ ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
   if (optional && std::holds_alternative<Null>(value)) return value;
   const auto refuse = [&](std::string_view expected) {
     return InputError(fmt::format("parameter '{}' must be {}{}, not {}", spec.name,
-                                  optional ? "null or " : "", expected,
-                                  excerpt(json_from(value))));
+                                  optional ? "null or " : "", expected, excerpt(json_from(value))));
   };
   switch (spec.type) {
     case ParamType::optional_choice:

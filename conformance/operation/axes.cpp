@@ -53,8 +53,8 @@ Region spread(const BoundAxes& bound, std::string_view first, const Region& regi
     if (const BoundAxes::Axis& axis = bound.axes[i];
         axis.of >= 0 && box.shape[axis.of] < extents[axis.of]) {
       box.first[i] = box.first[axis.of] / axis.block;
-      box.shape[i] = divide_up(box.first[axis.of] + box.shape[axis.of], axis.block) -
-                     box.first[i] + axis.extra;
+      box.shape[i] = divide_up(box.first[axis.of] + box.shape[axis.of], axis.block) - box.first[i] +
+                     axis.extra;
     }
   return box;
 }
@@ -121,9 +121,13 @@ std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view outp
           bound.axes[axes[i]].spec->role == AxisRole::positional ? positional : runs[i] > 0;
       if (!cuts || found == own.end()) continue;
       // An output with one element for each block needs all of the block.
-      const Index run = std::ranges::all_of(operation.outputs(problem), [&](const OutputSpec& spec) {
-        return std::ranges::count(bound.tensors.at(spec.name), axes[i]) > 0;
-      }) ? 1 : whole_blocks(bound, axes[i]);
+      const Index run =
+          std::ranges::all_of(operation.outputs(problem),
+                              [&](const OutputSpec& spec) {
+                                return std::ranges::count(bound.tensors.at(spec.name), axes[i]) > 0;
+                              })
+              ? 1
+              : whole_blocks(bound, axes[i]);
       region.first[i] = index[found - own.begin()] / run * run;
       region.shape[i] = std::min(run, whole[i] - region.first[i]);
     }

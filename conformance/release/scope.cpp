@@ -46,8 +46,7 @@ void read_scope(TomlTable& table, Scope& scope, std::string& tier) {
   Names ops = {runtime_op};
   for (const Operation& operation : operations()) ops.push_back(operation.name);
   check_names(table, "op", scope.ops, ops);
-  check_names(table, "dtype", scope.dtypes,
-              format_names());
+  check_names(table, "dtype", scope.dtypes, format_names());
   if (std::size_t chosen = 0; table.choose("tier", chosen, {tier_names.begin(), tier_names.end()}))
     tier = tier_names[chosen];
 }

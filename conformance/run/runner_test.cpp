@@ -116,7 +116,8 @@ TEST(Modules, OneThatHangsAsItClosesIsATimeout) {
   WorkerSession session(LASTBIT_BINARY_DIR "/conformance/release/lastbit-unreliable.so");
   ASSERT_EQ(session.describe().unavailable, "");
   unsetenv("CLOSE");
-  EXPECT_THAT(session.close_backend(0.1), ElementsAre(::testing::Field(&Finding::kind, Kind::timeout)));
+  EXPECT_THAT(session.close_backend(0.1),
+              ElementsAre(::testing::Field(&Finding::kind, Kind::timeout)));
 }
 
 TEST(Qualify, JobsChangeNothing) {

@@ -35,7 +35,8 @@ Dimension along(const Case& problem, const BoundAxes& bound, int position) {
       found != output.end() && spec->role != AxisRole::sorted)
     dimension.output_axis = static_cast<int>(found - output.begin());
   for (const InputSpec& input : operation_named(problem.op).signature->inputs)
-    if (input.counts == spec->name || input.indexes == spec->name) dimension.counts.push_back(input.name);
+    if (input.counts == spec->name || input.indexes == spec->name)
+      dimension.counts.push_back(input.name);
   return dimension;
 }
 
@@ -77,7 +78,8 @@ Case without(const Case& problem, const Dimension& dimension, Index first, Index
     // As many blocks go as must. Where the cut is of whole blocks, they are the same ones.
     const Index gone =
         divide_up(dimension.extent, block) - divide_up(dimension.extent - (end - first), block);
-    const Index start = std::min(divide_up(first, block), divide_up(dimension.extent, block) - gone);
+    const Index start =
+        std::min(divide_up(first, block), divide_up(dimension.extent, block) - gone);
     smaller.inputs[name] =
         cut(problem.input(name), axis, extra + start * factor, extra + (start + gone) * factor);
   }

@@ -81,10 +81,10 @@ Case with_other_data(const Case& problem) {
     for (Index flat = 0; flat < own.size(); ++flat) {
       // Larger values leave a larger maximum behind. Halving keeps a count or a share valid.
       const double value = own.at(spec.offsets ? flat : own.size() - 1 - flat);
-      tensor.set(flat, spec.range && is_float(own.dtype()) ? ((*spec.range)[0] + value) / 2
+      tensor.set(flat, spec.range && is_float(own.dtype())  ? ((*spec.range)[0] + value) / 2
                        : spec.range || !spec.counts.empty() ? std::floor(value / 2)
-                       : is_float(own.dtype()) ? own.format().saturate(8 * value)
-                                               : value);
+                       : is_float(own.dtype())              ? own.format().saturate(8 * value)
+                                                            : value);
     }
   }
   return other;

@@ -120,8 +120,8 @@ class Call {
         slot.uploaded = slot.placement.image_of(inputs.at(slot.name));
       } else {
         const OutputSpec& spec = *std::ranges::find(output_specs_, slot.name, &OutputSpec::name);
-        slot.uploaded =
-            slot.placement.image_of(filled(spec.dtype, spec.shape, fill_of(spec.dtype, second_fill_)));
+        slot.uploaded = slot.placement.image_of(
+            filled(spec.dtype, spec.shape, fill_of(spec.dtype, second_fill_)));
       }
       checked("upload", runtime_.upload, slot.buffer->get(), slot.uploaded.data(),
               slot.uploaded.size());

@@ -65,7 +65,8 @@ void require_type(std::string_view name, const Tensor& tensor, const std::vector
 
 class Binder {
  public:
-  Binder(const Signature& signature, const NamedInputs& given, Index place, const BlockSizes& blocks)
+  Binder(const Signature& signature, const NamedInputs& given, Index place,
+         const BlockSizes& blocks)
       : signature_(signature), given_(given), blocks_(blocks) {
     for (const InputSpec& spec : signature.inputs) {
       const Tensor* tensor = find(spec.name);
@@ -319,7 +320,10 @@ std::string describe_axes(std::string_view axes) {
   std::vector<std::string> names;
   for (const Word& word : words_of(axes))
     names.push_back(word.starred ? "..."
-                                 : fmt::format("{}{}", word.name, word.may_be_one ? "|1" : word.optional ? "?" : ""));
+                                 : fmt::format("{}{}", word.name,
+                                               word.may_be_one ? "|1"
+                                               : word.optional ? "?"
+                                                               : ""));
   return fmt::format("[{}]", fmt::join(names, ","));
 }
 

@@ -51,9 +51,9 @@ struct InputSpec {
   bool broadcasts = false;  // it may lack leading axes, and have the length 1 along any
   std::string_view counts;  // an axis, from 0 to whose length its values count
   std::optional<std::array<double, 2>> range;  // of its values
-  bool offsets = false;      // its counts start at 0 and never fall
-  std::string_view indexes;  // an axis, whose positions its values name
-  std::string_view needs;    // another optional input, which must come with it
+  bool offsets = false;                        // its counts start at 0 and never fall
+  std::string_view indexes;                    // an axis, whose positions its values name
+  std::string_view needs;                      // another optional input, which must come with it
 };
 
 struct ResultSpec {
@@ -62,7 +62,7 @@ struct ResultSpec {
   std::string_view type;          // the name of an input, of a parameter or of a type
   std::optional<DType> at_least;  // replaces a narrower format
   bool optional = false;
-  bool by_value = false;  // a kernel may give it in any float or integer type
+  bool by_value = false;   // a kernel may give it in any float or integer type
   bool as_stored = false;  // a kernel must give it in just this type
   std::string_view needs;  // an optional input, without which there is no such output
 };

@@ -45,8 +45,8 @@ struct ProductOptions {
 //
 // Each element is a plain sum of its K products, in some order, fused or not, rounded to nearest.
 // So, underflow aside, it errs by at most K*u/(1 - K*u) * sum|a*b| for the type's unit roundoff u
-// (K + 1 terms when accumulating), and it is exact if every partial sum is representable. For K up to
-// 256, an element of c that is accumulated into is added last.
+// (K + 1 terms when accumulating), and it is exact if every partial sum is representable. For K up
+// to 256, an element of c that is accumulated into is added last.
 void multiply(MatrixView<const double> a, MatrixView<const double> b, MatrixView<double> c,
               ProductOptions options = {});
 void multiply(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> c,

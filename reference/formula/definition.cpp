@@ -98,7 +98,8 @@ struct Definition::Element {
   }
 
   Real operator()(const primitive::Wave& wave) const {
-    return sine_or_cosine(x(0) * frequency(wave.theta, column, node.width, bits), wave.cosine, bits);
+    return sine_or_cosine(x(0) * frequency(wave.theta, column, node.width, bits), wave.cosine,
+                          bits);
   }
 
   Real operator()(const primitive::Cumsum&) const {
@@ -121,7 +122,8 @@ struct Definition::Element {
     product.b.read_terms(of_b, 0, b);
     const double special = nonfinite_dot(a, b);
     return (special != 0 ? Real(special) : Real(Rational::dot(a, b))) *
-               (Real(product.outer_scale(product.a, of_a)) * Real(product.outer_scale(product.b, of_b))) +
+               (Real(product.outer_scale(product.a, of_a)) *
+                Real(product.outer_scale(product.b, of_b))) +
            Real(product.bias_at(of_b));
   }
 

@@ -22,7 +22,7 @@ class Definition {
   const Formula& formula_;
   Index row_;
   mpfr_prec_t bits_;
-  std::map<int, std::vector<Real>> reductions_;  // what all of a node's columns share
+  std::map<int, std::vector<Real>> reductions_;         // what all of a node's columns share
   std::map<int, std::function<Real(Index)>> prepared_;  // likewise, where that is more than numbers
 };
 

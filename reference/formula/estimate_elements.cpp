@@ -55,10 +55,13 @@ EstimateRow estimate(const primitive::Negate&, Index) {
 
 EstimateRow estimate(const primitive::Add&, Index) { return of_two(std::plus<Estimate>()); }
 
-EstimateRow estimate(const primitive::Multiply&, Index) { return of_two(std::multiplies<Estimate>()); }
+EstimateRow estimate(const primitive::Multiply&, Index) {
+  return of_two(std::multiplies<Estimate>());
+}
 
 EstimateRow estimate(const primitive::Finite&, Index) {
-  return of_one([](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });
+  return of_one(
+      [](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });
 }
 
 // The estimator shows the argument itself.

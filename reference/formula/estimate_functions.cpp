@@ -128,7 +128,8 @@ EstimateRow estimate(const primitive::Wave& wave, Index width) {
     if (position == 0) return out.fill({wave.cosine ? 1.0 : 0.0});
     waves(position, heads, tails, wave.cosine, out.centres.data());
     each(width, [position, y = out.view(), rates = heads.data()](Index i) {
-      y.radii[i] = 20 * roundoff * std::abs(y.centres[i]) + 0x1p-96 * position * rates[i] + 0x1p-1000;
+      y.radii[i] =
+          20 * roundoff * std::abs(y.centres[i]) + 0x1p-96 * position * rates[i] + 0x1p-1000;
     });
   };
 }

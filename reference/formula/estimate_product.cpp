@@ -29,7 +29,10 @@ struct Sides {
 class ProductEstimate {
  public:
   explicit ProductEstimate(const Product& product)
-      : product_(product), a_(product.a.all_rows()), b_(product.b.all_rows()), biases_(b_.norms.size()) {
+      : product_(product),
+        a_(product.a.all_rows()),
+        b_(product.b.all_rows()),
+        biases_(b_.norms.size()) {
     std::mutex mutex;
     for_each_used_row(product, [&](const Operand& operand, OperandRow at) {
       thread_local std::vector<double> terms;
@@ -38,7 +41,8 @@ class ProductEstimate {
       const Profile profile = profile_of(terms);
       Sides& sides = &operand == &product.a ? a_ : b_;
       const Index i = operand.position_of(at);
-      sides.norms[i] = std::sqrt(profile.squares * (1 + static_cast<double>(terms.size() + 16) * 0x1p-51));
+      sides.norms[i] =
+          std::sqrt(profile.squares * (1 + static_cast<double>(terms.size() + 16) * 0x1p-51));
       sides.spans[i] = sides.norms[i] / profile.finest;
       sides.scales[i] = product.outer_scale(operand, at);
       if (&sides == &b_) biases_[i] = product.bias_at(at);
@@ -59,17 +63,18 @@ class ProductEstimate {
     const Product::Segment* segment = product_.segment_of(row);
     if (segment == nullptr) return out.fill({});
     const Index first = product_.b.position_of({segment->group, 0});
-    const auto additions = static_cast<double>(std::min(run, product_.depth()) + product_.depth() / run + 3);
-    each(out.size(), [y = out.view(), sums = sums_.get() + row * out.size(),
-                      per_norm = additions * roundoff * (1 + 0x1p-20) * a_.norms[row],
-                      span = a_.spans[row], scale = a_.scales[row], norms = b_.norms.data() + first,
-                      spans = b_.spans.data() + first, scales = b_.scales.data() + first,
-                      biases = biases_.data() + first](Index i) {
-      const double error = per_norm * norms[i];
-      const bool exact = (span * spans[i] < 0x1p52) | !is_finite(sums[i]);
-      y.set(i, Estimate{sums[i], exact ? 0 : error} * (Estimate{scale} * Estimate{scales[i]}) +
-                   Estimate{biases[i]});
-    });
+    const auto additions =
+        static_cast<double>(std::min(run, product_.depth()) + product_.depth() / run + 3);
+    each(out.size(),
+         [y = out.view(), sums = sums_.get() + row * out.size(),
+          per_norm = additions * roundoff * (1 + 0x1p-20) * a_.norms[row], span = a_.spans[row],
+          scale = a_.scales[row], norms = b_.norms.data() + first, spans = b_.spans.data() + first,
+          scales = b_.scales.data() + first, biases = biases_.data() + first](Index i) {
+           const double error = per_norm * norms[i];
+           const bool exact = (span * spans[i] < 0x1p52) | !is_finite(sums[i]);
+           y.set(i, Estimate{sums[i], exact ? 0 : error} * (Estimate{scale} * Estimate{scales[i]}) +
+                        Estimate{biases[i]});
+         });
   }
 
  private:
@@ -79,9 +84,8 @@ class ProductEstimate {
       return sides.largest < 0x1p50 && sides.finest > 0x1p-50 && sides.precision <= 24;
     };
     if (!fits(a_) || !fits(b_) || a_.widest_span * b_.widest_span >= 0x1p24) return SumType::f64;
-    return has_fast_bf16() && std::max(a_.precision, b_.precision) <= 8
-               ? SumType::bf16_pairs
-               : SumType::f32;
+    return has_fast_bf16() && std::max(a_.precision, b_.precision) <= 8 ? SumType::bf16_pairs
+                                                                        : SumType::f32;
   }
 
   const Product& product_;

@@ -50,7 +50,8 @@ int Estimator::sign_at(int node, Index column) const {
   const auto& [kind, width, arguments] = formula_.nodes()[node];
   // The ball is not exact, so the weight is not 0, and is not the only one in its row.
   if (const auto* softmax = std::get_if<Softmax>(&kind)) return softmax->logarithm ? -1 : 1;
-  if (const auto* pick = std::get_if<Pick>(&kind)) return sign_at(arguments[0], pick->column_of(row_));
+  if (const auto* pick = std::get_if<Pick>(&kind))
+    return sign_at(arguments[0], pick->column_of(row_));
   if (std::holds_alternative<Negate>(kind)) return -sign_at(arguments[0], column);
   if (std::holds_alternative<Multiply>(kind))
     return sign_at(arguments[0], column) * sign_at(arguments[1], column);

@@ -15,7 +15,7 @@ namespace primitive {
 // A tensor, seen as the slices along one axis.
 struct Input {
   const Tensor* tensor;
-  Index stride;                        // from one element of a slice to the next
+  Index stride;                          // from one element of a slice to the next
   std::function<Index(Index)> slice_of;  // each row
 };
 struct Constant {

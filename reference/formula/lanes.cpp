@@ -96,7 +96,8 @@ void exponentiate_lanes(std::span<double> values) {
   for (Index i = 0; i < size; i += lane_count) {
     const Lanes x = load_some(&values[i], size - i);
     const Mask vanishes = x < all(least_exponent);
-    const auto [fraction, exponent] = exponential(Single{hn::IfThenZeroElse(vanishes, x)}, constants);
+    const auto [fraction, exponent] =
+        exponential(Single{hn::IfThenZeroElse(vanishes, x)}, constants);
     store_some(hn::IfThenZeroElse(vanishes, fraction.head * two_to_the(exponent)), &values[i],
                size - i);
   }
@@ -139,7 +140,9 @@ HWY_EXPORT(exponentiate_lanes);
 HWY_EXPORT(log_1_plus_in_lanes);
 HWY_EXPORT(waves_in_lanes);
 
-Estimate sum_of(std::span<const double> values) { return HWY_DYNAMIC_DISPATCH(sum_in_lanes)(values); }
+Estimate sum_of(std::span<const double> values) {
+  return HWY_DYNAMIC_DISPATCH(sum_in_lanes)(values);
+}
 
 double rounded_sum_of(std::span<const double> values) {
   return HWY_DYNAMIC_DISPATCH(rounded_sum_in_lanes)(values);

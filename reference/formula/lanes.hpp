@@ -35,7 +35,9 @@ Profile profile_of(std::span<const double> values);
 inline double lowest_bit(double value) {
   const double size = std::abs(value);
   const auto bits = std::bit_cast<std::uint64_t>(size);
-  return size == 0 ? INFINITY : bits << 12 == 0 ? size : size - std::bit_cast<double>(bits & (bits - 1));
+  return size == 0         ? INFINITY
+         : bits << 12 == 0 ? size
+                           : size - std::bit_cast<double>(bits & (bits - 1));
 }
 
 // Below this, exponentiate() gives 0. That errs by less than `underflow`.
@@ -47,8 +49,8 @@ void exponentiate(std::span<double> values);
 // log(1 + x) for x in [0, 2^1000], to a relative 16 u.
 double log_1_plus(double x);
 
-// sin(pi x) or cos(pi x), where x is `position` times each head + tail, and is below 2^50. Each errs
-// by at most 20 u of itself and 2^-96 x.
+// sin(pi x) or cos(pi x), where x is `position` times each head + tail, and is below 2^50. Each
+// errs by at most 20 u of itself and 2^-96 x.
 void waves(double position, std::span<const double> heads, std::span<const double> tails,
            bool cosine, double* out);
 

@@ -40,7 +40,10 @@ template <class T>
 class Panel {
  public:
   Panel(Index rows, Index run, SumType type)
-      : rows_(rows), pairs_(type == SumType::bf16_pairs), values_(uninitialised_array<T>(rows * run)), buffer_(run + 1) {}
+      : rows_(rows),
+        pairs_(type == SumType::bf16_pairs),
+        values_(uninitialised_array<T>(rows * run)),
+        buffer_(run + 1) {}
 
   MatrixView<const T> fill(const ReadRow& read, const Operand& operand, OperandRow top, Index first,
                            Index count) {
@@ -64,7 +67,8 @@ class Panel {
     const auto bf16 = [](double value) {
       constexpr std::uint64_t dropped = (std::uint64_t{1} << 45) - 1;
       const auto raised = (std::bit_cast<std::uint64_t>(value) + dropped) & ~dropped;
-      const double kept = value == value ? std::bit_cast<double>(raised) : NAN;  // NOLINT(misc-redundant-expression)
+      const double kept = value == value ? std::bit_cast<double>(raised)
+                                         : NAN;  // NOLINT(misc-redundant-expression)
       return std::bit_cast<std::uint32_t>(static_cast<float>(kept));
     };
     each(width, [=](Index i) {
@@ -200,8 +204,9 @@ std::unique_ptr<double[]> sum_products(const Product& product, const ReadRow& re
     const Tile& tile = tiles[position];
     const MatrixView<double> own = MatrixView<double>{sums.get(), height, width}.block(
         product.a.position_of({tile.group, tile.row}), tile.column, tile.rows, tile.columns);
-    (type == SumType::f64 ? sum_tile<double> : sum_tile<float>)(
-        product, read, type, std::min(run, product.depth()), tile, own);
+    (type == SumType::f64 ? sum_tile<double> : sum_tile<float>)(product, read, type,
+                                                                std::min(run, product.depth()),
+                                                                tile, own);
   });
   return sums;
 }

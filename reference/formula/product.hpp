@@ -95,8 +95,8 @@ enum class SumType : std::uint8_t {
 
 using ReadRow = std::function<void(const Operand&, OperandRow, Index first, std::span<double>)>;
 
-// The sums of products of the rows that `read` gives, in the order of the result's elements. Runs of
-// `run` terms are added up in that type, and their sums in double; in f64 the runs are apart
+// The sums of products of the rows that `read` gives, in the order of the result's elements. Runs
+// of `run` terms are added up in that type, and their sums in double; in f64 the runs are apart
 // only if they have at most 256 terms. Padding is left unset.
 std::unique_ptr<double[]> sum_products(const primitive::Product& product, const ReadRow& read,
                                        SumType type, Index run);

@@ -48,7 +48,9 @@ Real::Real(double value)
     : base_(std::isfinite(value) ? value : 0), special_(std::isfinite(value) ? 0 : value) {}
 
 Real::Real(Rational base, BigInterval rest, int sign)
-    : base_(std::move(base)), rest_(std::move(rest)), rest_sign_(sign != 0 ? sign : rest_->sign()) {}
+    : base_(std::move(base)),
+      rest_(std::move(rest)),
+      rest_sign_(sign != 0 ? sign : rest_->sign()) {}
 
 int Real::sign() const {
   if (special_ != 0) return special_ > 0 ? 1 : special_ < 0 ? -1 : 0;
@@ -69,7 +71,8 @@ Real Real::operator-() const { return *this * Real(-1); }
 Real operator+(const Real& a, const Real& b) {
   if (a.special_ != 0 || b.special_ != 0) return Real(a.special_ + b.special_);
   if (a.rest_ && b.rest_)
-    return {a.base_ + b.base_, *a.rest_ + *b.rest_, a.rest_sign_ == b.rest_sign_ ? a.rest_sign_ : 0};
+    return {a.base_ + b.base_, *a.rest_ + *b.rest_,
+            a.rest_sign_ == b.rest_sign_ ? a.rest_sign_ : 0};
   Real sum = a.rest_ ? a : b;
   sum.base_ += a.rest_ ? b.base_ : a.base_;
   return sum;
@@ -85,9 +88,11 @@ Real operator*(const Real& a, const Real& b) {
   // The product is base * base + a's base * b's rest + a's rest * b.
   Real product(a.base_ * b.base_);
   if (b.rest_ && a.base_.sign() != 0)
-    product = product + Real(0, times(*b.rest_, {a.base_, b.rest_->bits()}), a.base_.sign() * b.rest_sign_);
+    product = product +
+              Real(0, times(*b.rest_, {a.base_, b.rest_->bits()}), a.base_.sign() * b.rest_sign_);
   if (a.rest_ && !is_zero(b))
-    product = product + Real(0, times(*a.rest_, b.enclose(a.rest_->bits())), a.rest_sign_ * b.sign());
+    product =
+        product + Real(0, times(*a.rest_, b.enclose(a.rest_->bits())), a.rest_sign_ * b.sign());
   return product;
 }
 
@@ -161,7 +166,8 @@ Real frequency(double theta, Index i, Index n, mpfr_prec_t bits) {
   return exp(log(Real(theta), bits) * Real(exponent), bits);
 }
 
-std::optional<TrueValue> round_real(const std::function<Real(mpfr_prec_t)>& at, const Format& format) {
+std::optional<TrueValue> round_real(const std::function<Real(mpfr_prec_t)>& at,
+                                    const Format& format) {
   constexpr mpfr_prec_t first_bits = 128;
   const Real first = at(first_bits);
   if (first.special() != 0) return TrueValue{first.special()};
@@ -169,7 +175,9 @@ std::optional<TrueValue> round_real(const std::function<Real(mpfr_prec_t)>& at, 
   const auto value = [&](mpfr_prec_t bits) { return bits == first_bits ? first : at(bits); };
   return round_by_refining(
       format, [&](mpfr_prec_t bits) { return value(bits).enclose(bits); },
-      [&](const Rational& boundary, mpfr_prec_t bits) { return (value(bits) - Real(boundary)).sign(); });
+      [&](const Rational& boundary, mpfr_prec_t bits) {
+        return (value(bits) - Real(boundary)).sign();
+      });
 }
 
 }  // namespace lastbit

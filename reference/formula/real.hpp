@@ -4,8 +4,8 @@
 
 namespace lastbit {
 
-// A fraction plus an enclosed rest. A value such as a * b * (1 - exp(-10^9)) lies so near a tie that
-// no precision tells them apart, but the sign of its rest does.
+// A fraction plus an enclosed rest. A value such as a * b * (1 - exp(-10^9)) lies so near a tie
+// that no precision tells them apart, but the sign of its rest does.
 class Real {
  public:
   // Any double, NaN and the infinities too.
@@ -53,6 +53,7 @@ Real normal_cdf(const Real& x, mpfr_prec_t bits);
 Real frequency(double theta, Index i, Index n, mpfr_prec_t bits);
 
 // Rounds the number that `at` gives at any precision. Nothing means undecided.
-std::optional<TrueValue> round_real(const std::function<Real(mpfr_prec_t)>& at, const Format& format);
+std::optional<TrueValue> round_real(const std::function<Real(mpfr_prec_t)>& at,
+                                    const Format& format);
 
 }  // namespace lastbit

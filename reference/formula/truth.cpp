@@ -52,16 +52,20 @@ class Truths {
         std::erase_if(open, [&](Index column) {
           const auto [centre, radius] = balls.view()[column];
           if (is_finite(centre) || radius != 0)
-            return y.try_set(row * width + column, {.head = centre, .error = radius,
-                                                    .known_sign = estimator->sign_at(node, column)});
+            return y.try_set(
+                row * width + column,
+                {.head = centre, .error = radius, .known_sign = estimator->sign_at(node, column)});
           y.set(row * width + column, TrueValue{centre});
           return true;
         });
       }
       for (const Index column : open)
-        y.set(row * width + column, round_real([&](mpfr_prec_t bits) {
-          return definitions.try_emplace(bits, formula_, row, bits).first->second.at(node, column);
-        }, y.format()));
+        y.set(row * width + column, round_real(
+                                        [&](mpfr_prec_t bits) {
+                                          return definitions.try_emplace(bits, formula_, row, bits)
+                                              .first->second.at(node, column);
+                                        },
+                                        y.format()));
     }
   }
 
@@ -70,7 +74,8 @@ class Truths {
     for (std::size_t i = 0; i < builders_.size(); ++i) {
       TrueTensor& truth = truths.emplace_back(std::move(builders_[i]).finish());
       if (!formula_.is_contiguous())
-        truth = in_tensor_order(formula_, formula_.nodes()[formula_.outputs()[i].node].width, truth);
+        truth =
+            in_tensor_order(formula_, formula_.nodes()[formula_.outputs()[i].node].width, truth);
     }
     return truths;
   }
@@ -96,9 +101,11 @@ std::vector<TrueTensor> truths_of(const Formula& formula, std::span<const Output
   return std::move(truths).finish();
 }
 
-std::vector<TrueTensor> truths_by_definition(const Formula& formula, std::span<const OutputType> types) {
+std::vector<TrueTensor> truths_by_definition(const Formula& formula,
+                                             std::span<const OutputType> types) {
   Truths truths(formula, types);
-  for_each_index(truths.is_empty() ? 0 : formula.rows(), [&](Index row) { truths.round_row(row, nullptr); });
+  for_each_index(truths.is_empty() ? 0 : formula.rows(),
+                 [&](Index row) { truths.round_row(row, nullptr); });
   return std::move(truths).finish();
 }
 

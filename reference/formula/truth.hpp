@@ -10,11 +10,12 @@ struct OutputType {
   Shape shape;
 };
 
-// The truths of a formula's outputs, given the type of each in the same order. An element is rounded
-// from its estimate if that decides it, and otherwise from the definition.
+// The truths of a formula's outputs, given the type of each in the same order. An element is
+// rounded from its estimate if that decides it, and otherwise from the definition.
 std::vector<TrueTensor> truths_of(const Formula& formula, std::span<const OutputType> types);
 
 // The same from the definition alone, which is slow.
-std::vector<TrueTensor> truths_by_definition(const Formula& formula, std::span<const OutputType> types);
+std::vector<TrueTensor> truths_by_definition(const Formula& formula,
+                                             std::span<const OutputType> types);
 
 }  // namespace lastbit

@@ -124,7 +124,8 @@ Operation gemm_operation(GemmKind kind) {
       .truth = [](const Case& problem) { return only_y(fp8_gemm(gemm_problem(problem))); },
       .allow =
           [](const Case& problem, const Truth& truth, const Contract& contract) {
-            return (needs_formula(contract) ? by_formula::allow : allow_gemm)(problem, truth, contract);
+            return (needs_formula(contract) ? by_formula::allow : allow_gemm)(problem, truth,
+                                                                              contract);
           },
       .design = design_gemm,
       .vary = vary,

@@ -30,10 +30,9 @@ Formula gated(const Case& problem) {
 }
 
 Operation gated_operation(std::string_view name, std::vector<ParamSpec> params) {
-  static const Signature signature = {
-      .axes = {{"rows", AxisRole::batch}, {"n", AxisRole::sorted}},
-      .inputs = {{"x", "*rows n", types::activations()}},
-      .outputs = {{"y", "*rows n/2", "x"}}};
+  static const Signature signature = {.axes = {{"rows", AxisRole::batch}, {"n", AxisRole::sorted}},
+                                      .inputs = {{"x", "*rows n", types::activations()}},
+                                      .outputs = {{"y", "*rows n/2", "x"}}};
   return from_formula(
       {.name = name,
        .params = std::move(params),

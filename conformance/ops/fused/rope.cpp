@@ -38,7 +38,8 @@ Formula rope(const Case& problem) {
   const Term position = formula.looked_up(positions, 1, token_of);
   const auto wave = [&](const char* name, bool cosine) {
     const Tensor* table = problem.optional_input(name);
-    if (table == nullptr) return storable(formula.add(primitive::Wave{theta, cosine}, pairs, {position}));
+    if (table == nullptr)
+      return storable(formula.add(primitive::Wave{theta, cosine}, pairs, {position}));
     return storable(finite(formula.looked_up(
         *table, pairs, [=, &positions](Index row) { return positions.index_at(token_of(row)); })));
   };
@@ -71,13 +72,15 @@ void finish_inputs(Random& random, const Form& form, Tensors& inputs) {
   const std::vector<Index> limits = {4, 300, 4200, 40, 2100, 70000, 140000};
   Tensor& positions = inputs["positions"];
   for (Index i = 0; i < positions.size(); ++i) {
-    const Index limit = std::min(limits[(i + 2) % limits.size()], form.has("cos") ? rows : unbounded);
+    const Index limit =
+        std::min(limits[(i + 2) % limits.size()], form.has("cos") ? rows : unbounded);
     positions.set(i, static_cast<double>(i % 9 == 8 ? limit - 1 : random.integer(0, limit - 1)));
   }
   if (!form.has("cos")) return;
   const Shape shape = {rows, rotated_in(form.option("rotary_dim"), form.size("D")) / 2};
   for (const char* name : {"cos", "sin"})
-    inputs[name] = recycled(random, inputs[name].dtype(), shape, [&] { return random.uniform(-1, 1); });
+    inputs[name] =
+        recycled(random, inputs[name].dtype(), shape, [&] { return random.uniform(-1, 1); });
 }
 
 std::vector<Layer> layers(const ModelWidths& model) {
@@ -89,13 +92,23 @@ std::vector<Layer> layers(const ModelWidths& model) {
 
 Operation rope_operation() {
   using enum AxisRole;
-  static const Signature signature = {
-      .axes = {{"T", batch}, {"H", independent}, {"D", sorted}},
-      .inputs = {{"x", "T H D", types::activations()},
-                 {.name = "positions", .axes = "T", .types = types::counts(), .range = {{0, 0x1p40}}},
-                 {.name = "cos", .axes = "P R", .types = types::floats(), .optional = true, .needs = "sin"},
-                 {.name = "sin", .axes = "P R", .types = types::floats(), .optional = true, .needs = "cos"}},
-      .outputs = {{"y", "T H D", "x"}}};
+  static const Signature signature = {.axes = {{"T", batch}, {"H", independent}, {"D", sorted}},
+                                      .inputs = {{"x", "T H D", types::activations()},
+                                                 {.name = "positions",
+                                                  .axes = "T",
+                                                  .types = types::counts(),
+                                                  .range = {{0, 0x1p40}}},
+                                                 {.name = "cos",
+                                                  .axes = "P R",
+                                                  .types = types::floats(),
+                                                  .optional = true,
+                                                  .needs = "sin"},
+                                                 {.name = "sin",
+                                                  .axes = "P R",
+                                                  .types = types::floats(),
+                                                  .optional = true,
+                                                  .needs = "cos"}},
+                                      .outputs = {{"y", "T H D", "x"}}};
   return from_formula(
       {.name = "rope",
        .params = {{"style", ParamType::choice, "neox", {"neox", "interleaved"}},

@@ -73,7 +73,7 @@ struct Plan {
   Need m;
   Need n;
   Need k;
-  Params chosen;  // the options that it prefers; a bias of "out" has the output's format
+  Params chosen;    // the options that it prefers; a bias of "out" has the output's format
   Need groups = 0;  // by default a lone matrix, or two packed groups
 };
 
@@ -81,7 +81,8 @@ class Designer {
  public:
   explicit Designer(Suite& suite)
       : suite_(suite), packed_(suite.op() == "gemm_grouped"), recipes_(recipes_for(suite.dtype())) {
-    for (const GemmRecipe* recipe : recipes_) options_["recipe"].emplace_back(std::string(recipe->name));
+    for (const GemmRecipe* recipe : recipes_)
+      options_["recipe"].emplace_back(std::string(recipe->name));
     options_["bias"] = one_of({"none", "bf16", "f32", "f16", "f64"});
     if (packed_) options_["counts"] = one_of({"i32", "i64"});
     if (!packed_) options_["rows"] = one_of({"none", "i32", "i64"});
@@ -90,7 +91,10 @@ class Designer {
 
   void design() {
     const Need length = between(1, 128, 256);
-    suite_.plain({{{group_axis(), between(1, packed_ ? 2 : 1, 8)}, {"M", length}, {"N", length}, {"K", length}},
+    suite_.plain({{{group_axis(), between(1, packed_ ? 2 : 1, 8)},
+                   {"M", length},
+                   {"N", length},
+                   {"K", length}},
                   options_},
                  builder({[](Random&, GemmDraft&) {}}));
     add_recipes();
@@ -121,13 +125,16 @@ class Designer {
     Params chosen = plan.chosen;
     chosen.try_emplace("recipe", std::string(recipe.name));
     chosen.try_emplace("out_dtype", options_["out_dtype"][(turn_ + turn_ / 4) % 4]);
-    if (const auto bias = chosen.find("bias"); bias != chosen.end() && bias->second == ParamValue("out"))
+    if (const auto bias = chosen.find("bias");
+        bias != chosen.end() && bias->second == ParamValue("out"))
       bias->second = chosen["out_dtype"] != ParamValue() ? chosen["out_dtype"]
                      : size_of(suite_.dtype()) > 1       ? std::string(name_of(suite_.dtype()))
                                                          : "bf16";
     if (packed_ || !plan.values.rows.empty())
       chosen[packed_ ? "counts" : "rows"] = turn_ % 2 == 0 ? "i32" : "i64";
-    Needs needs = {{{group_axis(), plan.groups.wanted > 0 ? plan.groups : packed_ ? 2 : 1},
+    Needs needs = {{{group_axis(), plan.groups.wanted > 0 ? plan.groups
+                                   : packed_              ? 2
+                                                          : 1},
                     {"M", plan.m},
                     {"N", plan.n},
                     {"K", plan.k}},
@@ -145,7 +152,8 @@ class Designer {
   }
 
   // The recipes and the output formats take turns, and the commonest recipe has every other one.
-  void once(std::string_view variant, const Plan& plan, Traits traits = {}, const Names& needed = {}) {
+  void once(std::string_view variant, const Plan& plan, Traits traits = {},
+            const Names& needed = {}) {
     add(variant, plan, *recipes_[turn_ % 2 == 0 ? 0 : turn_ / 2 % recipes_.size()], traits, needed);
   }
 
@@ -171,7 +179,8 @@ class Designer {
     suite_.design("short_sums", "operands or scales that lose bits on the way");
     each_recipe("", {{random_values, awkward}, 12, 16, 16, {{"out_dtype", "f32"}}});
     each_recipe("in_blocks", {{rounding, awkward}, 6, 16, 160, {{"out_dtype", "f32"}}});
-    suite_.design("scale_blocks", "a scale from the wrong block, or a short last block that is lost");
+    suite_.design("scale_blocks",
+                  "a scale from the wrong block, or a short last block that is lost");
     each_recipe("", {{exact_sums}, 7, 133, 300, {{"bias", "out"}}}, {}, true);
     each_recipe("aligned", {{exact_sums}, 131, 144, 400});
     each_recipe("long", {{exact_sums}, 2, 16, at_least(1025, 4128)});
@@ -180,13 +189,16 @@ class Designer {
     for (const GemmRecipe* recipe : recipes_) {
       if (recipe->b.type != DType::e8m0) continue;
       const Params wide = {{"out_dtype", "f32"}};
-      add(joined(recipe->name, "far_b"), {{far_scales<false>}, 4, 16, 64, wide}, *recipe, {}, {"recipe"});
+      add(joined(recipe->name, "far_b"), {{far_scales<false>}, 4, 16, 64, wide}, *recipe, {},
+          {"recipe"});
       if (recipe->a.exists())
-        add(joined(recipe->name, "far_a"), {{far_scales<true>}, 4, 16, 64, wide}, *recipe, {}, {"recipe"});
+        add(joined(recipe->name, "far_a"), {{far_scales<true>}, 4, 16, 64, wide}, *recipe, {},
+            {"recipe"});
     }
     suite_.design("non_finite", "a NaN or an infinity that is lost, or that spreads");
     each_recipe("", {{non_finite}, tries(10), at_least(10, 16), at_least(4, 160)});
-    once("in_ragged_rows", {{non_finite}, tries(10), at_least(10, 11), at_least(4, 19), {{"bias", "out"}}});
+    once("in_ragged_rows",
+         {{non_finite}, tries(10), at_least(10, 11), at_least(4, 19), {{"bias", "out"}}});
     suite_.design("value_range", "a code, a subnormal or a large value that is decoded wrongly");
     each_recipe("of_a", {{range_of_a, raw}, tries(32), 16, 32, {{"out_dtype", "f32"}}});
     each_recipe("of_b", {{range_of_b, raw}, 4, tries(32), 32, {{"out_dtype", "f32"}}});
@@ -198,10 +210,11 @@ class Designer {
     once("tiles", {{exact_sums}, 259, 133, 19, {{"bias", "out"}}});
     suite_.design("size", "a size just below, at or just above a tile's edge");
     const std::vector<GemmSize> sizes = {
-        {1, 1, 1},    {1, 127, 257}, {1031, 2, 7},  {2, 1031, 7},  {2, 3, 1025},  {15, 257, 3},
-        {33, 65, 31}, {63, 33, 33},  {65, 17, 63},  {127, 31, 65}, {129, 15, 17}, {257, 63, 15},
-        {3, 129, 127}, {4, 16, 129}, {2, 255, 255}, {1, 128, 128}, {8, 112, 640}, {16, 64, 512},
-        {33, 240, 48}, {64, 64, 1024}, {128, 128, 256}, {256, 256, 128}};
+        {1, 1, 1},       {1, 127, 257},  {1031, 2, 7},  {2, 1031, 7},  {2, 3, 1025},
+        {15, 257, 3},    {33, 65, 31},   {63, 33, 33},  {65, 17, 63},  {127, 31, 65},
+        {129, 15, 17},   {257, 63, 15},  {3, 129, 127}, {4, 16, 129},  {2, 255, 255},
+        {1, 128, 128},   {8, 112, 640},  {16, 64, 512}, {33, 240, 48}, {64, 64, 1024},
+        {128, 128, 256}, {256, 256, 128}};
     const Names biases = {"none", "out", "f32", "none", "f16", "f64", "none"};
     for (const auto& [m, n, k] : sizes)
       once(fmt::format("{}x{}x{}", m, n, k),
@@ -228,10 +241,14 @@ class Designer {
       once("at_ties", {{ties_and_zeros}, tries(9), 16, at_least(2, 32), {{"out_dtype", out}}});
     }
     suite_.design("large_sums", "a sum or an output that overflows wrongly");
-    for (const char* out : {"bf16", "f16", "f32"}) once("", {{large_sums, raw}, 8, 16, 512, {{"out_dtype", out}}});
-    suite_.design("bias", "a bias that is rounded, scaled or repeated, or added to a rounded product");
     for (const char* out : {"bf16", "f16", "f32"})
-      once("cancels", {{cancelling_bias, exact, {}, true}, 4, 16, 32, {{"out_dtype", out}, {"bias", "f32"}}}, {}, {"bias"});
+      once("", {{large_sums, raw}, 8, 16, 512, {{"out_dtype", out}}});
+    suite_.design("bias",
+                  "a bias that is rounded, scaled or repeated, or added to a rounded product");
+    for (const char* out : {"bf16", "f16", "f32"})
+      once("cancels",
+           {{cancelling_bias, exact, {}, true}, 4, 16, 32, {{"out_dtype", out}, {"bias", "f32"}}},
+           {}, {"bias"});
     once("in_long_sums", {{exact_sums}, 4, 32, 8192, {{"bias", "out"}}}, {}, {"bias"});
     once("in_whole_tiles", {{exact_sums}, 128, 128, 128, {{"bias", "out"}}}, {}, {"bias"});
   }
@@ -244,7 +261,8 @@ class Designer {
     suite_.design("cancellation", "an accumulator, or a store of partial sums, that is too narrow");
     for (const char* out : {"bf16", "f32"}) {
       once("", {{cancellation_ladder}, tries(15), 16, at_least(16, 96), {{"out_dtype", out}}});
-      once("long", {{cancellation_ladder}, tries(8), 16, at_least(512, 4128), {{"out_dtype", out}}});
+      once("long",
+           {{cancellation_ladder}, tries(8), 16, at_least(512, 4128), {{"out_dtype", out}}});
     }
     suite_.design("large_then_small", "small terms that are lost after a large one");
     once("", {{large_then_small}, tries(6), 16, at_least(64, 512), {{"out_dtype", "f32"}}});
@@ -253,7 +271,8 @@ class Designer {
       once("", {{one_sign, awkward}, 2, 16, at_least(512, 4096), {{"out_dtype", out}}});
     suite_.design("model_k", "a split of K that goes wrong at a real model's width");
     for (const Index k : {2880, 7168, 11008, 14336, 28672, 65696})
-      once(std::to_string(k), {{exact_sums}, k > 65536 ? 5 : 2, k > 65536 ? 4 : 16, at_least(2048, k)});
+      once(std::to_string(k),
+           {{exact_sums}, k > 65536 ? 5 : 2, k > 65536 ? 4 : 16, at_least(2048, k)});
     once("ragged", {{exact_sums}, 3, 5, at_least(1025, 4133)});
   }
 
@@ -262,18 +281,35 @@ class Designer {
     suite_.design("groups", "a group that takes another's operands, scales or bias");
     each_recipe("", {{exact_sums}, packed_ ? 40 : 5, 16, 160, {{"bias", "out"}}, at_least(2, 3)});
     once("of_whole_tiles", {{exact_sums}, packed_ ? 384 : 128, 128, 32, {}, at_least(2, 3)});
-    once("many", {{exact_sums, exact, {3, 1, 0, 2, 0}}, packed_ ? 1400 : 3, 16, 32, {{"bias", "out"}}, at_least(9, 1100)});
+    once("many", {{exact_sums, exact, {3, 1, 0, 2, 0}},
+                  packed_ ? 1400 : 3,
+                  16,
+                  32,
+                  {{"bias", "out"}},
+                  at_least(9, 1100)});
     suite_.design("row_counts", "padding rows that are written, read or not zeroed");
     const std::vector<Index> uneven = {0, 1, 33, 0, 0, 31, 65, 32, 0};
     for (const bool zeroed : {true, false}) {
       const Params padding = {{"zero_padding", zeroed}, {"bias", "out"}};
-      once("", {{exact_sums, exact, uneven}, at_least(2, packed_ ? 200 : 66), 16, 32, padding, tries(9)},
-           {.repeated = true}, counted);
-      once("in_blocks", {{exact_sums, exact, {128, 0, 129, 5}}, at_least(2, packed_ ? 272 : 131), 32, 160, padding, tries(4)}, {}, counted);
+      once(
+          "",
+          {{exact_sums, exact, uneven}, at_least(2, packed_ ? 200 : 66), 16, 32, padding, tries(9)},
+          {.repeated = true}, counted);
+      once("in_blocks",
+           {{exact_sums, exact, {128, 0, 129, 5}},
+            at_least(2, packed_ ? 272 : 131),
+            32,
+            160,
+            padding,
+            tries(4)},
+           {}, counted);
       once("all_empty", {{exact_sums, exact, {0}}, 5, 16, 32, padding, 2}, {}, counted);
     }
-    once("uneven", {{exact_sums, exact, {5, 2100, 0, all_rows}}, at_least(129, 2400), 16, 32, {}, tries(4)}, {}, counted);
-    once("of_a_second_call", {{exact_sums, exact, {7, 0, 16, 3}}, 32, 16, 32, {}, 4}, {.second_call = true}, counted);
+    once("uneven",
+         {{exact_sums, exact, {5, 2100, 0, all_rows}}, at_least(129, 2400), 16, 32, {}, tries(4)},
+         {}, counted);
+    once("of_a_second_call", {{exact_sums, exact, {7, 0, 16, 3}}, 32, 16, 32, {}, 4},
+         {.second_call = true}, counted);
   }
 
   Suite& suite_;

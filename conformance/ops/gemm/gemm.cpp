@@ -30,7 +30,8 @@ Signature signature_of(bool grouped) {
                {"K", AxisRole::reduced}},
       .inputs = {{"a", grouped ? "M K" : "B? M K", operand_types()},
                  {"b", grouped ? "G N K" : "B? N K", weights},
-                 optional("a_scale", grouped ? "M/a_block K/a_block" : "B? M/a_block K/a_block", scales),
+                 optional("a_scale", grouped ? "M/a_block K/a_block" : "B? M/a_block K/a_block",
+                          scales),
                  optional("b_scale", b_blocks, scales),
                  optional("a_global_scale", grouped ? "G 1" : "B? 1", {f32}),
                  optional("b_global_scale", grouped ? "G 1" : "B? 1", {f32}),
@@ -61,8 +62,8 @@ void check_codes(const Tensor& b, Index bits) {
     return static_cast<std::uint8_t>(static_cast<int>(code) - least) > 15;
   });
   if (const Index flat = wrong - b.bytes().begin(); flat < b.size())
-    reject("b{} is {}, outside [{}, {}], which b_bits = 4 allows", to_string(unravel(flat, b.shape())),
-           b.at(flat), least, least + 15);
+    reject("b{} is {}, outside [{}, {}], which b_bits = 4 allows",
+           to_string(unravel(flat, b.shape())), b.at(flat), least, least + 15);
 }
 
 void check_inputs(const Case& problem) {
@@ -72,7 +73,8 @@ void check_inputs(const Case& problem) {
   if (problem.inputs.contains("rows") && b.rank() == 2)
     reject("tensor 'rows' is for batches, so 'a' must have rank 3");
   for (const std::string name : {"a", "b"})
-    if (problem.params.at(name + "_block") != ParamValue() && !problem.inputs.contains(name + "_scale"))
+    if (problem.params.at(name + "_block") != ParamValue() &&
+        !problem.inputs.contains(name + "_scale"))
       reject("tensor '{0}_scale' is missing; the parameter '{0}_block' gives its blocks", name);
   const Tensor* zero = problem.optional_input("b_zero");
   if (zero == nullptr) return;
@@ -151,7 +153,9 @@ Product product_of(const Case& problem) {
   const Tensor* rows = problem.optional_input("rows");
   const Tensor& b = problem.input("b");
   // With no outputs, there may be too many groups to list.
-  const Index groups = product.a.all_rows() * product.b.rows() == 0 ? 0 : b.rank() == 3 ? b.extent(0) : 1;
+  const Index groups = product.a.all_rows() * product.b.rows() == 0 ? 0
+                       : b.rank() == 3                              ? b.extent(0)
+                                                                    : 1;
   for (Index group = 0; group < groups; ++group)
     product.segments.push_back({group, offsets != nullptr ? offsets->index_at(group) : 0,
                                 offsets != nullptr ? offsets->index_at(group + 1)

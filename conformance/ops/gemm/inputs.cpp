@@ -88,7 +88,9 @@ Tensor codes_of(const Draft& draft, const Tensor* zeros) {
   const Format& range = range_of(draft.type, draft.bits);
   if (range.has_nan())
     return tabulate(draft.type, shape, [&](Index flat) { return draft.values[flat]; });
-  const double least = draft.type == DType::u8 ? 0 : is_float(draft.type) ? -range.max : -range.max - 1;
+  const double least = draft.type == DType::u8 ? 0
+                       : is_float(draft.type)  ? -range.max
+                                               : -range.max - 1;
   const double most = draft.type == DType::u8 ? 2 * range.max + 1 : range.max;
   return tabulate(draft.type, shape, [&](Index flat) {
     double value = std::isnan(draft.values[flat]) ? most : draft.values[flat];
@@ -103,7 +105,8 @@ void store(Random& random, Draft& draft, DType format, BlockScales kind, const S
            Tensors& inputs) {
   double global = 1;
   if (draft.scaling.global) {
-    const auto usable = std::ranges::find_if(draft.scales, [](double own) { return std::isnormal(own); });
+    const auto usable =
+        std::ranges::find_if(draft.scales, [](double own) { return std::isnormal(own); });
     global = usable == draft.scales.end() ? 1 : std::abs(power_below(*usable)) / 4;
     Shape shape = groups;
     shape.push_back(1);
@@ -153,14 +156,16 @@ void cancel_first_rows(const Form& form, std::string op, Tensors& inputs) {
       product.b.read_terms({group, column}, 0, b);
       const double scale = product.outer_scale(product.a, {group, first}) *
                            product.outer_scale(product.b, {group, column});
-      bias.set(group * product.b.rows() + column,
-               bias.format().saturate(-scale * std::inner_product(a.begin(), a.end(), b.begin(), 0.0)));
+      bias.set(
+          group * product.b.rows() + column,
+          bias.format().saturate(-scale * std::inner_product(a.begin(), a.end(), b.begin(), 0.0)));
     }
 }
 
 }  // namespace
 
-Tensors product_inputs(Random& random, DType format, const Form& form, const ProductValues& values) {
+Tensors product_inputs(Random& random, DType format, const Form& form,
+                       const ProductValues& values) {
   const GemmRecipe& recipe = recipe_in(form);
   const bool packed = form.sizes.contains("G");
   const std::vector<Index> counts = counts_of(form, packed, values.rows);
@@ -170,7 +175,9 @@ Tensors product_inputs(Random& random, DType format, const Form& form, const Pro
   Draft a = {"a", format, 8, recipe.a, packed ? Shape() : leading, size.m, size.k};
   Draft b = {"b", recipe.format_of_b(format), recipe.b_bits, recipe.b, leading, size.n, size.k};
   const auto* out = std::get_if<std::string>(&form.option("out_dtype"));
-  const DType out_type = out != nullptr ? format_named(*out) : size_of(format) > 1 ? format : DType::bf16;
+  const DType out_type = out != nullptr        ? format_named(*out)
+                         : size_of(format) > 1 ? format
+                                               : DType::bf16;
   Row biases;
   for (const Index count : counts) {
     GemmDraft draft = {.size = {std::max<Index>(count, 1), size.n, size.k},
@@ -197,12 +204,14 @@ Tensors product_inputs(Random& random, DType format, const Form& form, const Pro
     for (const Index count : counts) offsets.push_back(offsets.back() + static_cast<double>(count));
     inputs["offsets"] = Tensor(dtype_named(form.text("counts")).value(), {groups + 1}, offsets);
   } else if (form.has("rows")) {
-    inputs["rows"] = Tensor(dtype_named(form.text("rows")).value(), leading, Row(counts.begin(), counts.end()));
+    inputs["rows"] =
+        Tensor(dtype_named(form.text("rows")).value(), leading, Row(counts.begin(), counts.end()));
   }
   if (!form.has("bias")) return inputs;
   Shape shape = leading;
   shape.push_back(size.n);
-  inputs["bias"] = tabulate(format_named(form.text("bias")), shape, [&](Index i) { return biases[i]; });
+  inputs["bias"] =
+      tabulate(format_named(form.text("bias")), shape, [&](Index i) { return biases[i]; });
   if (values.cancelling_bias) cancel_first_rows(form, packed ? "gemm_grouped" : "gemm", inputs);
   return inputs;
 }

@@ -49,7 +49,8 @@ const GemmRecipe& recipe_named(const ParamValue& name) {
 
 // Only blocks that cannot be told from a scale's shape are given.
 ParamValue block_param(const Scaling& scaling) {
-  if (std::ranges::all_of(scaling.block, [](Index size) { return size < 1 || (size & (size - 1)) == 0; }))
+  if (std::ranges::all_of(scaling.block,
+                          [](Index size) { return size < 1 || (size & (size - 1)) == 0; }))
     return Null{};
   return std::vector(scaling.block.begin(), scaling.block.end());
 }

@@ -27,7 +27,8 @@ Allowances allow_scales(const Case& problem, const Truth& truth, const Contract&
       scale.rules[i] = Rule::excused;
     } else if (largest[i] == 0) {
       if (own.scale_dtype == DType::e8m0 || t != 0)
-        scale.alternatives[i] = {{own.scale_dtype == DType::e8m0 ? 0x1p-127 : 0, scales.rounded.format().max}};
+        scale.alternatives[i] = {
+            {own.scale_dtype == DType::e8m0 ? 0x1p-127 : 0, scales.rounded.format().max}};
       else
         scale.bound[i] = scales.rounded.format().max;
     } else if (own.rule == ScaleRule::nearest) {
@@ -36,7 +37,8 @@ Allowances allow_scales(const Case& problem, const Truth& truth, const Contract&
       scale.bound[i] = slack * t + (underflows ? precision.tiny / own.global_scale : 0);
     } else if (own.rule == ScaleRule::ceil) {
       for (const double moved : {size * (1 - slack), size * (1 + slack)})
-        if (const double other = std::max(ceiling_scale(moved, most_code), ceiling_scale(own.scale_floor));
+        if (const double other =
+                std::max(ceiling_scale(moved, most_code), ceiling_scale(own.scale_floor));
             other != t)
           scale.alternatives[i].push_back({other, other});
     }
@@ -44,8 +46,8 @@ Allowances allow_scales(const Case& problem, const Truth& truth, const Contract&
   return allowances;
 }
 
-void allow_codes(const Case& problem, const Contract& contract, const Tensors& outputs, Truth& truth,
-                 Allowances& allowances) {
+void allow_codes(const Case& problem, const Contract& contract, const Tensors& outputs,
+                 Truth& truth, Allowances& allowances) {
   if (contract.exact) return;
   const QuantizeProblem own = quantize_problem(problem, contract);
   const Precision precision(contract, own.x.dtype());

@@ -55,16 +55,19 @@ void ties(Random& random, const Block& block) {
   for (double& value : block.values) {
     const Index code = random.integer(0, top - 1);
     const double middle = (block.codes.decode(code) + block.codes.decode(code + 1)) / 2;
-    value = random.either_sign(block.format.step(block.format.round(middle * scale), random.integer(-1, 1)));
+    value = random.either_sign(
+        block.format.step(block.format.round(middle * scale), random.integer(-1, 1)));
   }
   block.marked(random) = block.codes.max * scale;
 }
 
 // The largest magnitude lies at or beside a power of two, or Q times one.
 void scale_edges(Random& random, const Block& block) {
-  const double edge = block.turn(2) == 0 ? 1 : std::ldexp(block.codes.max, -std::ilogb(block.codes.max));
+  const double edge =
+      block.turn(2) == 0 ? 1 : std::ldexp(block.codes.max, -std::ilogb(block.codes.max));
   const double scaled = std::ldexp(edge, block.turn(7) - 3);
-  fill_under(random, block, block.format.step(scaled, std::array{0, 1, -1, 40, -40}[block.turn(5)]));
+  fill_under(random, block,
+             block.format.step(scaled, std::array{0, 1, -1, 40, -40}[block.turn(5)]));
 }
 
 void zero_blocks(Random& random, const Block& block) {
@@ -76,7 +79,8 @@ void zero_blocks(Random& random, const Block& block) {
 
 void non_finite(Random& random, const Block& block) {
   marked_maxima(random, block);
-  if (block.turn(3) == 1) block.values[random.integer(0, std::ssize(block.values) - 1)] =
+  if (block.turn(3) == 1)
+    block.values[random.integer(0, std::ssize(block.values) - 1)] =
         std::array{not_a_number, infinity, -infinity}[block.number / 3 % 3];
 }
 
@@ -84,8 +88,8 @@ Tensors inputs_in(Random& random, DType format, const Form& form, BlockDesign de
   const Index rows = form.size("M");
   const Index length = form.size("K");
   Tensors inputs;
-  Tensor& x = inputs["x"] =
-      Tensor(format, form.size("B") == 1 ? Shape{rows, length} : Shape{form.size("B"), rows, length});
+  Tensor& x = inputs["x"] = Tensor(
+      format, form.size("B") == 1 ? Shape{rows, length} : Shape{form.size("B"), rows, length});
   const auto& block = std::get<Pair>(form.option("block"));
   const Index height = block[0] < 0 ? rows : block[0];
   const Index width = block[1] < 0 ? length : block[1];
@@ -118,21 +122,20 @@ struct Scheme {
 };
 
 const std::vector<Scheme>& schemes() {
-  static const std::vector<Scheme> all = {
-      {"row", "e4m3", {1, -1}},
-      {"mx", "e4m3", {1, 32}, "e8m0"},
-      {"nvfp4", "e2m1", {1, 16}, "e4m3", {}, "global_scale"},
-      {"group", "e4m3", {1, 128}},
-      {"mxfp4", "e2m1", {1, 32}, "e8m0", "floor"},
-      {"mx_up", "e4m3", {1, 32}, "e8m0", "ceil"},
-      {"capped", "e4m3", {1, -1}, "f32", {}, "scale_ub"},
-      {"tile", "e4m3fnuz", {128, 128}, "f32", "nearest"},
-      {"tensor", "e5m2", {-1, -1}},
-      {"mxfp4_up", "e2m1", {1, 32}, "e8m0", "ceil"},
-      {"group_up", "e5m2", {1, 128}, "f32", "ceil"},
-      {"nvfp4_bare", "e2m1", {1, 16}, "e4m3"},
-      {"odd", "e5m2fnuz", {3, 24}, "f32", "floor", "scale_ub"},
-      {"column", "e4m3", {-1, 1}, "f32", {}, "global_scale"}};
+  static const std::vector<Scheme> all = {{"row", "e4m3", {1, -1}},
+                                          {"mx", "e4m3", {1, 32}, "e8m0"},
+                                          {"nvfp4", "e2m1", {1, 16}, "e4m3", {}, "global_scale"},
+                                          {"group", "e4m3", {1, 128}},
+                                          {"mxfp4", "e2m1", {1, 32}, "e8m0", "floor"},
+                                          {"mx_up", "e4m3", {1, 32}, "e8m0", "ceil"},
+                                          {"capped", "e4m3", {1, -1}, "f32", {}, "scale_ub"},
+                                          {"tile", "e4m3fnuz", {128, 128}, "f32", "nearest"},
+                                          {"tensor", "e5m2", {-1, -1}},
+                                          {"mxfp4_up", "e2m1", {1, 32}, "e8m0", "ceil"},
+                                          {"group_up", "e5m2", {1, 128}, "f32", "ceil"},
+                                          {"nvfp4_bare", "e2m1", {1, 16}, "e4m3"},
+                                          {"odd", "e5m2fnuz", {3, 24}, "f32", "floor", "scale_ub"},
+                                          {"column", "e4m3", {-1, 1}, "f32", {}, "global_scale"}};
   return all;
 }
 
@@ -152,16 +155,21 @@ class Designer {
   }
 
   void add_all() {
-    suite_.plain({{{"B", between(1, 1, 8)}, {"M", between(1, 128, 256)}, {"K", between(1, 128, 256)}}, options_},
-                 builder([](Random&, const Block& block) { std::ranges::fill(block.values, 1); }));
+    suite_.plain(
+        {{{"B", between(1, 1, 8)}, {"M", between(1, 128, 256)}, {"K", between(1, 128, 256)}},
+         options_},
+        builder([](Random&, const Block& block) { std::ranges::fill(block.values, 1); }));
     suite_.design("random", "gross errors on ordinary values");
     each_scheme("", {random_values, 16, 256}, {.repeated = true, .ordinary = true});
-    suite_.design("ragged_blocks", "a maximum from the wrong block, or a short last block that is lost");
+    suite_.design("ragged_blocks",
+                  "a maximum from the wrong block, or a short last block that is lost");
     each_scheme("", {marked_maxima, 7, 298, 2});
     once("of_tiles", {marked_maxima, 261, 272}, {}, 7);
-    suite_.design("ties", "codes that are truncated, rounded twice, or whose ties go the wrong way");
+    suite_.design("ties",
+                  "codes that are truncated, rounded twice, or whose ties go the wrong way");
     each_scheme("", {ties, 8, 256});
-    suite_.design("scale_edges", "a scale that is rounded by another rule, and codes that do not saturate");
+    suite_.design("scale_edges",
+                  "a scale that is rounded by another rule, and codes that do not saturate");
     each_scheme("", {scale_edges, tries(70), 32});
     suite_.design("every_binade", "a scale that underflows or overflows, or is not clamped");
     each_scheme("", {every_binade, tries(64), 32});
@@ -179,9 +187,10 @@ class Designer {
     };
   }
 
-  // A kernel that lacks the scheme's codes or blocks gets others, and unless the case is `about` the
-  // scheme, other scales too.
-  void add(std::string_view variant, const Plan& plan, const Scheme& scheme, bool about, Traits traits) {
+  // A kernel that lacks the scheme's codes or blocks gets others, and unless the case is `about`
+  // the scheme, other scales too.
+  void add(std::string_view variant, const Plan& plan, const Scheme& scheme, bool about,
+           Traits traits) {
     Params chosen;
     chosen["out_dtype"] = std::string(scheme.out_dtype);
     chosen["block"] = scheme.block;
@@ -198,7 +207,8 @@ class Designer {
   }
 
   void each_scheme(std::string_view variant, const Plan& plan, Traits traits = {}) {
-    for (const Scheme& scheme : schemes()) add(joined(scheme.name, variant), plan, scheme, true, traits);
+    for (const Scheme& scheme : schemes())
+      add(joined(scheme.name, variant), plan, scheme, true, traits);
   }
 
   void once(std::string_view variant, const Plan& plan, Traits traits = {},
@@ -208,16 +218,29 @@ class Designer {
 
   void add_sizes() {
     suite_.design("size", "a size just below, at or just above the edge of a vector or a block");
-    for (const auto& [m, k] : std::vector<std::array<Index, 2>>{
-             {1, 1}, {3, 2}, {129, 15}, {5, 31}, {33, 33}, {2, 63}, {127, 65}, {4, 127}, {9, 129},
-             {130, 256}, {3, 1023}, {3, 1025}, {4, 2048}, {3, 4097}})
+    for (const auto& [m, k] : std::vector<std::array<Index, 2>>{{1, 1},
+                                                                {3, 2},
+                                                                {129, 15},
+                                                                {5, 31},
+                                                                {33, 33},
+                                                                {2, 63},
+                                                                {127, 65},
+                                                                {4, 127},
+                                                                {9, 129},
+                                                                {130, 256},
+                                                                {3, 1023},
+                                                                {3, 1025},
+                                                                {4, 2048},
+                                                                {3, 4097}})
       once(fmt::format("{}x{}", m, k), {marked_maxima, edge(m), edge(k)});
     suite_.design("long_rows", "a row that is longer than a block of threads, or a 16-bit index");
     for (const Index k : {4352, 14336, 66048}) {
       once(fmt::format("of_{}", k), {marked_maxima, 3, at_least(2048, k)}, {}, 0);
-      once(fmt::format("of_{}_in_blocks", k), {marked_maxima, 2, at_least(2048, k)}, {}, 1 + turn_++ % 5);
+      once(fmt::format("of_{}_in_blocks", k), {marked_maxima, 2, at_least(2048, k)}, {},
+           1 + turn_++ % 5);
     }
-    suite_.design("many_rows", "a row's position held in 16 bits, or more rows than a grid has blocks");
+    suite_.design("many_rows",
+                  "a row's position held in 16 bits, or more rows than a grid has blocks");
     once("", {marked_maxima, at_least(2049, 65700), 2}, {}, 0);
     once("under_one_scale", {marked_maxima, at_least(257, 1153), 96}, {}, 8);
     suite_.design("second_call", "a maximum that is kept from one call to the next");
@@ -226,7 +249,8 @@ class Designer {
     suite_.design("no_rows", "a launch of no blocks, or a scale that is left unwritten");
     for (const std::size_t scheme : {0, 1, 8}) {
       once(schemes()[scheme].name, {random_values, 0, 32}, {.empty = true}, scheme);
-      once(joined(schemes()[scheme].name, "or_columns"), {random_values, 3, 0}, {.empty = true}, scheme);
+      once(joined(schemes()[scheme].name, "or_columns"), {random_values, 3, 0}, {.empty = true},
+           scheme);
     }
   }
 
@@ -245,7 +269,8 @@ void legalise_quantize(DType, Form& form) {
   ParamValue& rule = form.options["scale_rule"];
   const bool nearest = rule == ParamValue("nearest");
   if ((scale_dtype == "e8m0" && nearest) || (scale_dtype == "e4m3" && !nearest)) rule = Null{};
-  if (scale_dtype == "e8m0" || (rule != ParamValue() && !nearest)) form.options["global_scale"] = no_input;
+  if (scale_dtype == "e8m0" || (rule != ParamValue() && !nearest))
+    form.options["global_scale"] = no_input;
   if (form.text("out_dtype") == "e2m1") form.sizes["K"] += form.size("K") % 2;
 }
 

@@ -97,7 +97,7 @@ QuantizeProblem quantize_problem(const Case& problem, const Contract& contract) 
           bound.shape_of("scale"),
           dtype_named(problem.param<std::string>("out_dtype")).value(),
           scale_dtype,
-          rule != nullptr              ? enum_named<ScaleRule>("scale_rule", *rule, scale_rule_names)
+          rule != nullptr ? enum_named<ScaleRule>("scale_rule", *rule, scale_rule_names)
           : scale_dtype == DType::e8m0 ? ScaleRule::floor
                                        : ScaleRule::nearest,
           value_or("scale_ub", INFINITY),
@@ -109,26 +109,36 @@ QuantizeProblem quantize_problem(const Case& problem, const Contract& contract) 
 
 Operation quantize_operation() {
   using Pair = std::vector<Index>;
-  Operation operation = derive(
-      {.name = "quantize",
-       .formats = types::activations(),
-       .params = {{"out_dtype", ParamType::choice, "e4m3", {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1"}},
-                  {"block", ParamType::pair, Pair{1, -1}, {},
-                   {Pair{1, 32}, Pair{1, 16}, Pair{1, 128}, Pair{128, 128}, Pair{-1, -1}, Pair{1, 64}, Pair{-1, 1}, Pair{3, 24}}},
-                  {"scale_dtype", ParamType::choice, "f32", {"f32", "e8m0", "e4m3"}},
-                  {"scale_rule", ParamType::optional_choice, Null{}, {scale_rule_names.begin(), scale_rule_names.end()}}},
-       .truth = [](const Case& problem) { return truth_under(quantize_problem(problem)); },
-       .conventional_truth = with_floors,
-       .allow = allow_scales,
-       .design = design_quantize,
-       .vary = vary,
-       .explain = explain,
-       .signature = &quantize_signature(),
-       .check_params = check_rule,
-       .layers = layers,
-       .quick_limits = "M=..272 K=..4400",
-       .given = allow_codes,
-       .legalise = legalise_quantize});
+  Operation operation =
+      derive({.name = "quantize",
+              .formats = types::activations(),
+              .params = {{"out_dtype",
+                          ParamType::choice,
+                          "e4m3",
+                          {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1"}},
+                         {"block",
+                          ParamType::pair,
+                          Pair{1, -1},
+                          {},
+                          {Pair{1, 32}, Pair{1, 16}, Pair{1, 128}, Pair{128, 128}, Pair{-1, -1},
+                           Pair{1, 64}, Pair{-1, 1}, Pair{3, 24}}},
+                         {"scale_dtype", ParamType::choice, "f32", {"f32", "e8m0", "e4m3"}},
+                         {"scale_rule",
+                          ParamType::optional_choice,
+                          Null{},
+                          {scale_rule_names.begin(), scale_rule_names.end()}}},
+              .truth = [](const Case& problem) { return truth_under(quantize_problem(problem)); },
+              .conventional_truth = with_floors,
+              .allow = allow_scales,
+              .design = design_quantize,
+              .vary = vary,
+              .explain = explain,
+              .signature = &quantize_signature(),
+              .check_params = check_rule,
+              .layers = layers,
+              .quick_limits = "M=..272 K=..4400",
+              .given = allow_codes,
+              .legalise = legalise_quantize});
   operation.cutting = cut_blocks;
   return operation;
 }

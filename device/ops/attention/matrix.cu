@@ -108,8 +108,8 @@ class MatrixAttender {
       SlabShare::fill(shared_.q[column / slab_columns], job_.depth - column, job_.q.strides[3],
                       job_.q_in_chunks, [&](int i) {
                         const QueryRow& row = shared_.rows[SlabShare::row(i)].query;
-                        const int64_t offset = job_.q.at(row.batch, row.head, row.query,
-                                                         column + SlabShare::column());
+                        const int64_t offset =
+                            job_.q.at(row.batch, row.head, row.query, column + SlabShare::column());
                         return SlabShare::Source{static_cast<const uint16_t*>(job_.q.data) + offset,
                                                  row.exists};
                       });
