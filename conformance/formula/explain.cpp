@@ -12,6 +12,7 @@ std::string abridged(Index count, std::string_view separator,
                      const std::function<std::string(Index)>& item) {
   constexpr Index shown = 8;
   std::vector<std::string> items;
+  items.reserve(shown + 2);
   for (Index i = 0; i < std::min(count, shown); ++i) items.push_back(item(i));
   if (count > shown + 1) items.emplace_back("...");
   if (count > shown) items.push_back(item(count - 1));

@@ -188,8 +188,9 @@ class Designer {
   void add_sums() {
     start("lone_terms", "an element that a row's sum leaves out, or counts twice");
     varied("", {telling_, tries(120), 80});
-    start("long_sums_of_one_sign", "a sum that is kept in 16 bits");
+    start("long_sums_of_one_sign", "a sum that is kept in 16 bits, or overflows them");
     varied("", {one_sign, 3, at_least(256, 2304)});
+    add("past_f16", {row_designs::constant, 2, at_least(65536, 70016)}, options_);
   }
 
   void add_scores() {

@@ -70,6 +70,13 @@ void scale_edges(Random& random, const Block& block) {
              block.format.step(scaled, std::array{0, 1, -1, 40, -40}[block.turn(5)]));
 }
 
+// Far from 1, a logarithm in f32 cannot tell a value just above a power of two from that power.
+void far_scale_edges(Random& random, const Block& block) {
+  const int exponent = block.format.dtype == DType::f16 ? 8 : 100;
+  const double edge = std::ldexp(block.codes.max, block.turn(2) == 0 ? -exponent : exponent - 10);
+  fill_under(random, block, block.format.step(edge, std::array{12, 1, 0}[block.turn(3)]));
+}
+
 void zero_blocks(Random& random, const Block& block) {
   marked_maxima(random, block);
   if (block.turn(3) == 1) return;
@@ -171,6 +178,7 @@ class Designer {
     suite_.design("scale_edges",
                   "a scale that is rounded by another rule, and codes that do not saturate");
     each_scheme("", {scale_edges, tries(70), 32});
+    each_scheme("far", {far_scale_edges, tries(6), 32});
     suite_.design("every_binade", "a scale that underflows or overflows, or is not clamped");
     each_scheme("", {every_binade, tries(64), 32});
     suite_.design("zero_blocks", "a NaN from a block of zeros");
