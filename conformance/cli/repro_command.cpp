@@ -1,6 +1,6 @@
 #include "conformance/cli/commands.hpp"
-#include "conformance/cli/reproducer.hpp"
 #include "conformance/cli/options.hpp"
+#include "conformance/cli/reproducer.hpp"
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/model/excess.hpp"
@@ -65,7 +65,9 @@ void hand_over(const Options& options, const Case& problem, const Report& report
     // The codes that a quantiser may give depend on its own scales.
     Tensors got;
     if (operation_named(problem.op).given != nullptr)
-      got = Trial(best.problem, options.trial).execute(candidate, *candidate.backend.connect()).outputs;
+      got = Trial(best.problem, options.trial)
+                .execute(candidate, *candidate.backend.connect())
+                .outputs;
     export_case(options.export_to, best.problem, best.result, candidate.contract,
                 stable_hash(best.problem.id) + 3 * options.trial.seed, got);
   }

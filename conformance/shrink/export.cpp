@@ -56,12 +56,12 @@ std::string c_tensor(const std::string& name, const Tensor& tensor, std::string_
   const auto list = [](const Shape& values) {
     return fmt::format("{}", fmt::join(values.empty() ? Shape{0} : values, ", "));
   };
-  return fmt::format(
-      "    {{{}, {}, {{{}, {}, 1}} /* {} */, {}, {{{}}}, {{{}}}, {}, {}, {}}},\n", c_string(name),
-      role, traits_of(dtype).dlpack_code, traits_of(dtype).bits, name_of(dtype), tensor.rank(),
-      list(tensor.shape()), list(strides_for(dtype, tensor.shape(), layout)),
-      misalignment_for(layout) * size_of(dtype), c_bits(tensor),
-      other != nullptr ? c_bits(*other) : "NULL");
+  return fmt::format("    {{{}, {}, {{{}, {}, 1}} /* {} */, {}, {{{}}}, {{{}}}, {}, {}, {}}},\n",
+                     c_string(name), role, traits_of(dtype).dlpack_code, traits_of(dtype).bits,
+                     name_of(dtype), tensor.rank(), list(tensor.shape()),
+                     list(strides_for(dtype, tensor.shape(), layout)),
+                     misalignment_for(layout) * size_of(dtype), c_bits(tensor),
+                     other != nullptr ? c_bits(*other) : "NULL");
 }
 
 // The narrow formats differ too much for one decoder, so repro.c looks their values up.
@@ -109,16 +109,17 @@ std::string c_case(const Case& problem, const Tensors& expected, const Result& r
       "static const struct watch watch = {{{}, {}, {}, {}, {}, {}}};\n"
       "static const struct tensor tensors[] = {{\n",
       c_string(problem.op), c_string(result.subject.kernel),
-      c_string(name_of(first_format(problem))), problem.second_call, seed,
-      repeats_for(result), c_string(fault_in(result)),
-      c_string(watch.output), watch.flat, c_number(watch.expected), c_number(watch.low), c_number(watch.high), c_values(expected, watch));
+      c_string(name_of(first_format(problem))), problem.second_call, seed, repeats_for(result),
+      c_string(fault_in(result)), c_string(watch.output), watch.flat, c_number(watch.expected),
+      c_number(watch.low), c_number(watch.high), c_values(expected, watch));
   for (const auto& [name, tensor] : problem.inputs)
     text += c_tensor(name, tensor, "INPUT", layout_of(problem, layout, name),
                      earlier.optional_input(name));
   for (const OutputSpec& spec : outputs_of(problem))
     text +=
         c_tensor(spec.name, expected.at(spec.name), spec.optional ? "OPTIONAL_OUTPUT" : "OUTPUT",
-                 layout_of(problem, layout, spec.name), watch.given.contains(spec.name) ? &watch.given.at(spec.name) : nullptr);
+                 layout_of(problem, layout, spec.name),
+                 watch.given.contains(spec.name) ? &watch.given.at(spec.name) : nullptr);
   text += "};\nstatic const lastbit_param params[] = {\n";
   for (const auto& [name, value] : problem.params) text += c_param(name, value);
   return text + "    {NULL, NULL, NULL, 0},\n};\n";

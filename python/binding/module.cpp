@@ -87,8 +87,8 @@ class PythonSession : public Session {
     for (const auto& [name, tensor] : problem.inputs) {
       const Layout layout = layout_of(problem, problem.layout, name);
       if (layout != Layout::contiguous)
-        placements[name.c_str()] =
-            nb::make_tuple(strides_for(tensor.dtype(), tensor.shape(), layout), misalignment_for(layout));
+        placements[name.c_str()] = nb::make_tuple(
+            strides_for(tensor.dtype(), tensor.shape(), layout), misalignment_for(layout));
     }
     const nb::object answer =
         session_->attr("run")(launch.kernel, for_python(problem.inputs), to_json(problem.params),

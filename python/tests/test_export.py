@@ -129,5 +129,7 @@ def test_the_python_script_does_too(export, kernels, finding, statuses):
     kernel = ["--backend", f"{kernels}/quantisers.py:{next(iter(statuses))}"]
     folder = export("quantize", kernel, finding)
     for name, status in statuses.items():
-        run = subprocess.run([sys.executable, folder / "repro.py", f"quantisers:{name}"], cwd=kernels)
+        run = subprocess.run(
+            [sys.executable, folder / "repro.py", f"quantisers:{name}"], cwd=kernels
+        )
         assert run.returncode == status, name

@@ -256,8 +256,9 @@ int main(int argc, char** argv) {
     for (int t = 0; run >= 0 && t < count; ++t) faults += inspect(t, run);
   }
   if (faults == 0 && watch_refused && watch_moved) {
-    printf("%s is judged given the other outputs, which have changed; rerun the case with lastbit\n",
-           watch.output);
+    printf(
+        "%s is judged given the other outputs, which have changed; rerun the case with lastbit\n",
+        watch.output);
     return 3;
   }
   faults += watch_refused;
