@@ -1,6 +1,7 @@
 // Walks a formula row by row, and applies each primitive's rule.
 #include "conformance/formula/bound.hpp"
 
+#include "conformance/formula/attend_rule.hpp"
 #include "conformance/formula/rules.hpp"
 #include "reference/core/memory.hpp"
 #include "reference/exact/parallel.hpp"
@@ -16,11 +17,16 @@ struct Rules {
   Arithmetic arithmetic;
   std::vector<BoundRow> of_node;
 
-  Rules(const Formula& formula, const Arithmetic& own) : arithmetic(own) {
-    for (const Node& node : formula.nodes())
-      of_node.push_back(std::visit(
-          [&](const auto& kind) { return rule(kind, {arithmetic, formula, node}); },
-          node.primitive));
+  Rules(const Formula& formula, const Arithmetic& own, Allowances* allowances = nullptr)
+      : arithmetic(own) {
+    for (const Node& node : formula.nodes()) {
+      Site site = {arithmetic, formula, node};
+      for (const Formula::Output& output : formula.outputs())
+        if (allowances != nullptr && !output.exact && output.node == std::ssize(of_node))
+          site.allowance = &allowances->at(output.name);
+      of_node.push_back(
+          std::visit([&](const auto& kind) { return rule(kind, site); }, node.primitive));
+    }
   }
   Rules(const Rules&) = delete;
 };
@@ -32,11 +38,21 @@ bool only_moves(const Primitive& kind) {
          std::holds_alternative<Storable>(kind);
 }
 
+// The first node whose rule differs for the bias test, or the number of nodes.
+int first_leaning(const Formula& formula) {
+  const auto found = std::ranges::find_if(formula.nodes(), [](const Node& node) {
+    return std::holds_alternative<primitive::Storable>(node.primitive) ||
+           std::holds_alternative<primitive::Softmax>(node.primitive);
+  });
+  return static_cast<int>(found - formula.nodes().begin());
+}
+
 // Holds one row of every node's errors. Each thread has its own.
 class Walker {
  public:
   // Without an estimator no rule may read values.
-  Walker(const Formula& formula, const Estimator* estimator) : formula_(formula) {
+  Walker(const Formula& formula, const Estimator* estimator)
+      : formula_(formula), estimator_(estimator), is_kept_(formula.nodes().size()) {
     for (const Node& node : formula.nodes()) {
       const auto position = static_cast<int>(rows_.size());
       rows_.push_back({estimator != nullptr ? estimator->of(position).centres.data() : nullptr,
@@ -47,9 +63,13 @@ class Walker {
   }
 
   // An output's own overflow is left to the judge, so it is visited before that is looked for.
+  // The nodes before `first` keep their errors.
   template <class Visit>
-  void walk(const Rules& rules, Index row, Visit visit) {
-    for (int node = 0; node < std::ssize(rows_); ++node) {
+  void walk(const Rules& rules, Index row, Visit visit, int first = 0) {
+    for (int node = first; node < std::ssize(rows_); ++node) {
+      if (is_kept_[node]) continue;
+      is_kept_[node] = estimator_ != nullptr && estimator_->is_shared(node) &&
+                       std::ranges::count(formula_.outputs(), node, &Formula::Output::node) == 0;
       const Bounded own = rows_[node];
       rules.of_node[node](row, arguments_[node], own);
       for (const Formula::Output& output : formula_.outputs())
@@ -61,8 +81,12 @@ class Walker {
     }
   }
 
+  std::span<const Bounded> arguments_of(Index node) const { return arguments_[node]; }
+
  private:
   const Formula& formula_;
+  const Estimator* estimator_;
+  std::vector<bool> is_kept_;  // from one row to the next
   std::vector<std::vector<double>> errors_;
   std::vector<Bounded> rows_;
   std::vector<std::vector<Bounded>> arguments_;
@@ -91,9 +115,10 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
   const Formula::Output& first = formula.outputs().front();
   Allowance& y = allowances.at(first.name);
   y.tests_bias = !first.exact && arithmetic.output.fraction_bits < arithmetic.compute.fraction_bits;
-  const Rules rules(formula, arithmetic);
+  const Rules rules(formula, arithmetic, &allowances);
   std::optional<Rules> leans;
-  if (y.tests_bias && (formula.has<primitive::Storable>() || formula.has<primitive::Softmax>())) {
+  const int leaning = first_leaning(formula);
+  if (y.tests_bias && leaning <= first.node) {
     arithmetic.for_lean = true;
     leans.emplace(formula, arithmetic);
     y.lean = zeroed_vector<double>(y.bound.size());
@@ -110,9 +135,12 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
         store_bounds(formula, row, own, allowances.at(output.name));
       });
       if (!leans) continue;
-      walker.walk(*leans, row, [&](const Formula::Output& output, Bounded own) {
-        if (&output == &first) store(formula, row, own, y.lean);
-      });
+      walker.walk(
+          *leans, row,
+          [&](const Formula::Output& output, Bounded own) {
+            if (&output == &first) store(formula, row, own, y.lean);
+          },
+          leaning);
     }
   });
 }
@@ -127,6 +155,19 @@ void mark_padding(const primitive::Product& product, const Contract& contract, A
 
 }  // namespace
 
+void visit_arguments(const Site& site, std::span<const Index> rows,
+                     const std::function<void(Index, std::span<const Bounded>)>& visit) {
+  const Rules rules(site.formula, site.arithmetic);
+  const std::vector<EstimateRow> estimates = estimates_of(site.formula);
+  Estimator estimator(site.formula, estimates);
+  Walker walker(site.formula, &estimator);
+  for (const Index row : rows) {
+    estimator.evaluate(row);
+    walker.walk(rules, row, [](const Formula::Output&, Bounded) {});
+    visit(row, walker.arguments_of(&site.node - site.formula.nodes().data()));
+  }
+}
+
 Allowances allowances_of(const Formula& formula, const Contract& contract, DType input,
                          DType output) {
   Allowances allowances;
@@ -139,7 +180,8 @@ Allowances allowances_of(const Formula& formula, const Contract& contract, DType
     own.vacuity = Vacuity::tenth_of_rms;
     has_bounds = true;
   }
-  if (has_bounds) fill_bounds(formula, {contract, input, output}, allowances);
+  if (has_bounds)
+    fill_bounds(formula, {contract, input, output, own_compute(formula, contract)}, allowances);
   for (const Formula::Output& own : formula.outputs())
     if (const auto* product = std::get_if<primitive::Product>(&formula.nodes()[own.node].primitive))
       mark_padding(*product, contract, allowances.at(own.name));

@@ -1,4 +1,5 @@
 // The expected errors of sums: their bounds, with the running sums in place of the terms' sizes.
+#include "conformance/formula/attend_rule.hpp"
 #include "conformance/formula/bound.hpp"
 #include "conformance/formula/product_model.hpp"
 #include "conformance/generate/rows.hpp"
@@ -49,7 +50,8 @@ double lost_to_narrowing(const ProductModel& model, const Factors& own, const Ro
       for (std::size_t k = 0; k < lost.size(); ++k) {
         const double value = own.terms[k] * outer;
         const double step = narrowing.step_at(value);
-        lost[k] = (nearest ? std::remainder(value, step) : std::fmod(value, step)) / outer * other[k];
+        lost[k] =
+            (nearest ? std::remainder(value, step) : std::fmod(value, step)) / outer * other[k];
       }
       most = std::max(most, reach_of(lost));
     }
@@ -79,12 +81,13 @@ double expected_at(const ProductModel& model, Index row, Index column) {
   const double bias = std::abs(product.bias_at(b.at));
   const ProductModel::Constants& constants = model.constants;
   return constants.error(a.side, b.side,
-                         model.adder.expected_error(terms, reach, largest) + narrowed, reach, bias) +
+                         model.adder.expected_error(terms, reach, largest) + narrowed, reach,
+                         bias) +
          (model.adder.is_narrow() ? 0 : constants.factor * bias);
 }
 
-// The norm of n terms is at least the sum of their sizes over sqrt(n). A narrow adder loses far less
-// than that share of its bound, so each of its suspects is walked.
+// The norm of n terms is at least the sum of their sizes over sqrt(n). A narrow adder loses far
+// less than that share of its bound, so each of its suspects is walked.
 RowGuess guess_for(Index terms, const Adder& adder, double share_of_size) {
   const double share = 1 / std::sqrt(static_cast<double>(std::max<Index>(terms, 1)));
   return {.spread = share / share_of_size, .least = adder.is_narrow() ? 0 : share / 2};
@@ -130,14 +133,16 @@ std::optional<ExpectedError> expected_error_of(const std::shared_ptr<const Walke
 
 ExpectedErrors expected_errors_of(Formula formula, const Contract& contract, DType input,
                                   DType output) {
-  const auto walked =
-      std::make_shared<const Walked>(Walked{std::move(formula), {contract, input, output}});
+  const Arithmetic arithmetic(contract, input, output, own_compute(formula, contract));
+  const auto walked = std::make_shared<const Walked>(Walked{std::move(formula), arithmetic});
   const std::vector<Node>& nodes = walked->formula.nodes();
   const auto is_input = [&](int node) {
     return std::holds_alternative<primitive::Input>(nodes[node].primitive);
   };
   ExpectedErrors errors;
   for (const auto& [name, node, exact] : walked->formula.outputs()) {
+    if (!exact && std::holds_alternative<primitive::Attend>(nodes[node].primitive))
+      errors[name] = expect_attend({walked->arithmetic, walked->formula, nodes[node]}, walked);
     // Terms that carry errors of their own are held to the bound alone.
     if (exact || !std::ranges::all_of(nodes[node].arguments, is_input)) continue;
     if (std::optional<ExpectedError> error = expected_error_of(walked, nodes[node]))

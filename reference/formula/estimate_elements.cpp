@@ -55,12 +55,18 @@ EstimateRow estimate(const primitive::Negate&, Index) {
 
 EstimateRow estimate(const primitive::Add&, Index) { return of_two(std::plus<Estimate>()); }
 
-EstimateRow estimate(const primitive::Multiply&, Index) { return of_two(std::multiplies<Estimate>()); }
-
-EstimateRow estimate(const primitive::Finite&, Index) {
-  return of_one([](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });
+EstimateRow estimate(const primitive::Multiply&, Index) {
+  return of_two(std::multiplies<Estimate>());
 }
 
-EstimateRow estimate(const primitive::Storable&, Index) { return of_one(std::identity()); }
+EstimateRow estimate(const primitive::Finite&, Index) {
+  return of_one(
+      [](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });
+}
+
+// The estimator shows the argument itself.
+EstimateRow estimate(const primitive::Storable&, Index) {
+  return [](Index, Arguments, Balls&) {};
+}
 
 }  // namespace lastbit

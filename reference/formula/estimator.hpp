@@ -26,6 +26,8 @@ EstimateRow estimate(const primitive::Activation&, Index width);
 EstimateRow estimate(const primitive::Wave&, Index width);
 EstimateRow estimate(const primitive::Cumsum&, Index width);
 EstimateRow estimate(const primitive::Product&, Index width);
+EstimateRow estimate(const primitive::Scores&, Index width);
+EstimateRow estimate(const primitive::Attend&, Index width);
 
 // The rules of a formula's nodes. They refer to the formula.
 std::vector<EstimateRow> estimates_of(const Formula& formula);
@@ -36,7 +38,9 @@ class Estimator {
   Estimator(const Formula& formula, const std::vector<EstimateRow>& rules);
 
   void evaluate(Index row);
-  const Balls& of(int node) const { return rows_[node]; }
+  const Balls& of(int node) const { return *views_[node]; }
+  // Whether the node is the same in every row, as a weight is.
+  bool is_shared(int node) const { return shared_[node]; }
   // -1 or 1 if the element is known to have that sign, even if it has underflowed; otherwise 0.
   int sign_at(int node, Index column) const;
 
@@ -44,8 +48,10 @@ class Estimator {
   const Formula& formula_;
   const std::vector<EstimateRow>& rules_;
   std::vector<Balls> rows_;
+  std::vector<const Balls*> views_;  // a node that changes nothing shows its argument's row
+  std::vector<bool> shared_;
   std::vector<std::vector<const Balls*>> arguments_;
-  Index row_ = 0;
+  Index row_ = -1;
 };
 
 }  // namespace lastbit

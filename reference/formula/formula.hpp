@@ -3,6 +3,7 @@
 #include <functional>
 #include <variant>
 
+#include "reference/formula/attend.hpp"
 #include "reference/formula/product.hpp"
 
 // An operation on one set of inputs, as a graph of primitives. Every node is a matrix, and all have
@@ -14,7 +15,7 @@ namespace primitive {
 // A tensor, seen as the slices along one axis.
 struct Input {
   const Tensor* tensor;
-  Index stride;                        // from one element of a slice to the next
+  Index stride;                          // from one element of a slice to the next
   std::function<Index(Index)> slice_of;  // each row
 };
 struct Constant {
@@ -66,7 +67,8 @@ using Primitive =
     std::variant<primitive::Input, primitive::Constant, primitive::Arrange, primitive::Pick,
                  primitive::Negate, primitive::Add, primitive::Multiply, primitive::Finite,
                  primitive::Storable, primitive::Softmax, primitive::Normalise,
-                 primitive::Activation, primitive::Wave, primitive::Cumsum, primitive::Product>;
+                 primitive::Activation, primitive::Wave, primitive::Cumsum, primitive::Product,
+                 primitive::Scores, primitive::Attend>;
 
 struct Node {
   Primitive primitive;

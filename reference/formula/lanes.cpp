@@ -37,6 +37,17 @@ Estimate sum_in_lanes(std::span<const double> values) {
   return Estimate{total} + Estimate{rest, static_cast<double>(size + 32) * 0x1p-52 * rest_size};
 }
 
+double rounded_sum_in_lanes(std::span<const double> values) {
+  const Index size = std::ssize(values);
+  std::array<Lanes, 4> sums = {all(0), all(0), all(0), all(0)};
+  Index i = 0;
+  for (; i + 4 * lane_count <= size; i += 4 * lane_count)
+#pragma GCC unroll 4
+    for (Index j = 0; j < 4; ++j) sums[j] = sums[j] + load(&values[i + j * lane_count]);
+  for (; i < size; i += lane_count) sums[0] = sums[0] + load_some(&values[i], size - i);
+  return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 double greatest_in_lanes(std::span<const double> values) {
   Lanes greatest = all(-INFINITY);
   Mask numbers = greatest == greatest;  // NOLINT(misc-redundant-expression)
@@ -85,7 +96,8 @@ void exponentiate_lanes(std::span<double> values) {
   for (Index i = 0; i < size; i += lane_count) {
     const Lanes x = load_some(&values[i], size - i);
     const Mask vanishes = x < all(least_exponent);
-    const auto [fraction, exponent] = exponential(Single{hn::IfThenZeroElse(vanishes, x)}, constants);
+    const auto [fraction, exponent] =
+        exponential(Single{hn::IfThenZeroElse(vanishes, x)}, constants);
     store_some(hn::IfThenZeroElse(vanishes, fraction.head * two_to_the(exponent)), &values[i],
                size - i);
   }
@@ -121,13 +133,20 @@ HWY_AFTER_NAMESPACE();
 namespace lastbit {
 
 HWY_EXPORT(sum_in_lanes);
+HWY_EXPORT(rounded_sum_in_lanes);
 HWY_EXPORT(greatest_in_lanes);
 HWY_EXPORT(profile_in_lanes);
 HWY_EXPORT(exponentiate_lanes);
 HWY_EXPORT(log_1_plus_in_lanes);
 HWY_EXPORT(waves_in_lanes);
 
-Estimate sum_of(std::span<const double> values) { return HWY_DYNAMIC_DISPATCH(sum_in_lanes)(values); }
+Estimate sum_of(std::span<const double> values) {
+  return HWY_DYNAMIC_DISPATCH(sum_in_lanes)(values);
+}
+
+double rounded_sum_of(std::span<const double> values) {
+  return HWY_DYNAMIC_DISPATCH(rounded_sum_in_lanes)(values);
+}
 
 double greatest_of(std::span<const double> values) {
   return HWY_DYNAMIC_DISPATCH(greatest_in_lanes)(values);
