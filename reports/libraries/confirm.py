@@ -5,6 +5,8 @@ lastbit's truth is that value, rounded, and `check` fails the library's.
 """
 
 import math
+import signal
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable
@@ -35,6 +37,9 @@ class Fault:
     got: float
     exact: float
     params: dict[str, Any] = field(default_factory=dict)
+    # All that the library gave, if its elements differ. `got` and `exact` are then y[index].
+    outputs: dict[str, Any] | None = None
+    index: int = 0
 
 
 def quantile(cause: str, function: Callable[..., Any], x: Floats, q: float, **params: str) -> Fault:
@@ -78,6 +83,127 @@ def attention(
     call = f"{dtype} attention(q={q!r}, k=1, v={v}{options})"
     got = np.asarray(function(**inputs, **params)).item()
     return Fault(cause, call, "attention", inputs, got, np.array(exact, dtype).item(), params)
+
+
+def row(
+    cause: str,
+    call: str,
+    op: str,
+    inputs: dict[str, Any],
+    outputs: dict[str, Any],
+    exact: Any,
+    index: int = 0,
+    **params: Any,
+) -> Fault:
+    """One element of y. `exact` is a Fraction or an mpf."""
+    outputs = {name: lastbit.to_numpy(array) for name, array in outputs.items()}
+    y = outputs["y"]
+    rounded = float(np.array(float(exact)).astype(y.dtype))
+    return Fault(cause, call, op, inputs, float(y.flat[index]), rounded, params, outputs, index)
+
+
+def torch_logarithms() -> list[Fault]:
+    cause = "In 16 bits the sum and its logarithm are rounded"
+    x, target = torch.tensor([[0, -6]], dtype=torch.bfloat16), torch.tensor([0])
+    lse = mpmath.log(1 + mpmath.exp(-6))
+    loss = torch.nn.functional.cross_entropy(x, target, reduction="none")
+    wide = torch.zeros(1, 65520, dtype=torch.float16)
+    return [
+        row(
+            cause,
+            "bfloat16 log_softmax([0, -6])[0]",
+            "log_softmax",
+            {"x": x},
+            {"y": x.log_softmax(-1)},
+            -lse,
+        ),
+        row(
+            "The same, in the loss",
+            "bfloat16 cross_entropy([0, -6], target=0)",
+            "cross_entropy",
+            {"x": x, "target": target},
+            {"y": loss},
+            lse,
+        ),
+        row(
+            "The same sum overflows f16",
+            "float16 log_softmax(zeros(65520))[0]",
+            "log_softmax",
+            {"x": wide},
+            {"y": wide.log_softmax(-1)},
+            -mpmath.log(65520),
+        ),
+    ]
+
+
+def jax_standardize() -> Fault:
+    x = np.array([10000, 10001], np.float32)
+    half = mpmath.mpf(1) / 2
+    return row(
+        "The variance is mean(x^2) - mean^2",
+        "float32 standardize([10000, 10001])[0]",
+        "layer_norm",
+        {"x": x},
+        {"y": jax.nn.standardize(x)},
+        -half / mpmath.sqrt(half**2 + 1e-5),
+    )
+
+
+def jax_products() -> list[Fault]:
+    a, b = np.array([[256, 1]], jax.numpy.bfloat16), np.ones((1, 2), jax.numpy.bfloat16)
+    tokens, experts = np.ones((2, 1), "f4"), np.array([1, INF], "f4").reshape(2, 1, 1)
+    return [
+        row(
+            "An f16 result is first rounded to bf16",
+            "bfloat16 dot([256, 1], [1, 1], preferred_element_type=float16)",
+            "gemm",
+            {"a": a, "b": b},
+            {"y": jax.lax.dot(a, b.T, preferred_element_type=np.float16)},
+            Fraction(256 + 1),
+            out_dtype="f16",
+        ),
+        row(
+            "One expert's infinity or NaN reaches all rows",
+            "float32 ragged_dot([[1], [1]], [[[1]], [[inf]]], [1, 1])[0]",
+            "gemm_grouped",
+            {"a": tokens, "b": experts, "offsets": np.arange(3)},
+            {"y": jax.lax.ragged_dot(tokens, experts, np.ones(2, np.int32))},
+            Fraction(1),
+        ),
+    ]
+
+
+def torchao_faults() -> dict[str, list[Fault]]:
+    import torchao
+    from torchao.prototype.mx_formats.config import ScaleCalculationMode
+    from torchao.prototype.mx_formats.mx_tensor import to_mx
+
+    def tiny_block(cause: str, mode: str, rule: str) -> Fault:
+        """Under either rule its scale is the least, 2^-127."""
+        x = torch.full((1, 32), 2.0**-120)
+        scale, y = to_mx(x, torch.float8_e4m3fn, 32, ScaleCalculationMode[mode])
+        call = f"float32 to_mx([2^-120]*32, e4m3, {mode})[0]"
+        params: dict[str, Any] = {"block": [1, 32], "scale_dtype": "e8m0", "scale_rule": rule}
+        exact = Fraction(2) ** -120 / Fraction(scale.float().item())
+        return row(cause, call, "quantize", {"x": x}, {"y": y, "scale": scale}, exact, **params)
+
+    return {
+        f"torchao {torchao.__version__}": [
+            tiny_block("A scale of 2^-127 divides as 2^-126", "FLOOR", "floor"),
+            tiny_block("A scale of 2^-127 divides as 1", "RCEIL", "ceil"),
+        ]
+    }
+
+
+def print_int8_weights() -> None:
+    """In a process of its own, since it reads past its inputs."""
+    program = (
+        "import torch; ones = lambda *shape: torch.ones(shape, dtype=torch.bfloat16);"
+        "print(torch._weight_int8pack_mm(ones(3, 5), ones(7, 5).char(), ones(7))[0, 0].item())"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    got = signal.Signals(-ran.returncode).name if ran.returncode < 0 else ran.stdout.strip()
+    print(f"`_weight_int8pack_mm` of bf16 ones at K = 5 gives {got or 'an error'}, for 5.")
 
 
 def torch_quantile(x: Any, q: float) -> Any:
@@ -146,12 +272,14 @@ def faults() -> dict[str, list[Fault]]:
             attention(
                 "Pallas decode overflows f16", pallas_attention, "float16", 1, [50000, 50000]
             ),
+            jax_standardize(),
+            *jax_products(),
         ],
         f"PyTorch {torch.__version__}": [
             quantile(times_zero, torch_quantile, [INF], 0.5),
             quantile(overflows, torch_quantile, [-1e308, 1e308], 0.25),
             attention("A NaN query with few keys", torch_attention, "float32", NAN, [1]),
-            attention("Scores of +inf, in 16 bits", torch_attention, "float16", INF, [1] * 8),
+            attention("Scores of +inf, in 16 bits", torch_attention, "float16", INF, [1] * 16),
             attention(
                 "A negative scale with a causal mask",
                 torch_attention,
@@ -161,15 +289,19 @@ def faults() -> dict[str, list[Fault]]:
                 scale=-1,
                 causal="top_left",
             ),
+            *torch_logarithms(),
         ],
+        **torchao_faults(),
     }
 
 
 def confirm(fault: Fault) -> None:
     truth = lastbit.truth(fault.op, fault.inputs, **fault.params)["y"]
+    outputs = fault.outputs or {"y": np.full_like(truth, fault.got)}
+    if fault.outputs:
+        truth = truth.flat[fault.index].astype(float)
     if not np.array_equal(truth, np.full(truth.shape, fault.exact), equal_nan=True):
         sys.exit(f"{fault.call}: lastbit's truth is {truth}, and the exact value {fault.exact}")
-    outputs = {"y": np.full_like(truth, fault.got)}
     if lastbit.check(fault.op, fault.inputs, outputs, **fault.params).verdict != "fail":
         sys.exit(f"{fault.call}: the library's {fault.got} does not fail")
 
@@ -187,6 +319,7 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     for library, found in faults().items():
         print_confirmed(library, found)
+    print_int8_weights()
 
 
 if __name__ == "__main__":

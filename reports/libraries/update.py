@@ -80,7 +80,7 @@ PLANS: dict[str, list[Json]] = {
         {"op": "attention", "dtype": "bf16", "causal": "none", "kernels": ["x32"]},
         *(
             {"op": "gemm", "dtype": dtype, "kernels": ["dot_general"]}
-            for dtype in ("f32", "bf16", "e4m3", "i8")
+            for dtype in ("f32", "bf16", "i8")
         ),
         *(
             {"op": "gemm", "dtype": dtype, "kernels": [name]}
@@ -88,7 +88,8 @@ PLANS: dict[str, list[Json]] = {
             for dtype in ("e4m3", "e2m1")
         ),
         {"op": "gemm_grouped", "dtype": "bf16"},
-        *({"op": op, "dtype": dtype} for op in FUSED for dtype in ("f32", "bf16")),
+        *({"op": op, "dtype": "f32"} for op in FUSED),
+        *({"op": op, "dtype": "bf16"} for op in ("softmax", "gelu", "cumsum")),
     ],
     "jax-pallas": [
         {"op": "attention", "dtype": "f32", "causal": "none"},

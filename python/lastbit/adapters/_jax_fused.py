@@ -15,6 +15,14 @@ from lastbit._kernel import Inputs, Kernel, Params, Unsupported
 from lastbit.adapters._jax_device import with_x64
 
 Traced = Callable[..., Any]
+_NARROW_CONTRACT = """format = 1
+name = "jax-16-bits"
+extends = "jax"
+
+[arithmetic]
+compute = "input"
+accumulator = "{}"
+"""
 
 
 def softmax(x: Any) -> Any:
@@ -79,8 +87,11 @@ def run(function: Traced, widened: bool, inputs: Inputs, params: Params) -> Any:
 def kernels() -> list[Kernel]:
     def kernel(op: str, function: Traced, name: str, widened: bool) -> Kernel:
         call = partial(with_x64, False, partial(run, function, widened))
-        formats = () if widened else ("f16", "bf16")
-        return Kernel(op, call, name, formats, "jax", without=["residual"] * (op == "rms_norm"))
+        if widened:
+            return Kernel(op, call, name, (), "jax", without=["residual"] * (op == "rms_norm"))
+        # JAX widens the terms of a sum, but not those of a cumsum.
+        contract = _NARROW_CONTRACT.format("input" if op == "cumsum" else "f32")
+        return Kernel(op, call, name, ("f16", "bf16"), contract)
 
     own = (softmax, log_softmax, cross_entropy, cumsum, gelu, silu_and_mul, gelu_and_mul)
     return [

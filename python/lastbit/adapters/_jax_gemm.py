@@ -61,6 +61,8 @@ def _scaled_dot(inputs: Inputs, dtype: Any) -> Any:
 
 
 def _scaled_matmul(inputs: Inputs, dtype: Any) -> Any:
+    if dtype == np.float16:
+        raise Unsupported("for an f16 result it dequantises to f16, and its contract says bf16")
     is_batch = inputs["a"].ndim == 3
     arrays = [inputs[name] for name in ("a", "b", "a_scale", "b_scale")]
     y = jax.nn.scaled_matmul(*(each if is_batch else each[None] for each in arrays), dtype)
