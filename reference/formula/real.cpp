@@ -99,7 +99,7 @@ Real operator*(const Real& a, const Real& b) {
 Real reciprocal(const Real& x, mpfr_prec_t bits) {
   if (x.special_ != 0 || is_zero(x)) return Real(std::isinf(x.special_) ? 0 : NAN);
   if (!x.rest_) return Real(1 / x.base_);
-  const Real whole(0, inverse(x.enclose(bits)), x.sign());
+  Real whole(0, inverse(x.enclose(bits)), x.sign());
   if (x.base_.sign() == 0) return whole;
   // 1/(b + r) = (1 - r/(b + r)) / b
   return (Real(1) - Real(0, *x.rest_, x.rest_sign_) * whole) * Real(1 / x.base_);
