@@ -34,11 +34,15 @@ def plain_gemm(size: float) -> Row:
     return product("bf16", "plain-gemm", inputs, [x.astype(np.float64) for x in inputs], most=2)
 
 
-def quantized(x: Array, block: tuple[int, int], code: str, scale: str) -> tuple[Array, Array, Array]:
+def quantized(
+    x: Array, block: tuple[int, int], code: str, scale: str
+) -> tuple[Array, Array, Array]:
     """The codes, the scales, and the values that they stand for."""
     blocks = x.astype(np.float64).reshape(len(x) // block[0], block[0], -1, block[1])
     largest = np.abs(blocks).max(axis=(1, 3), keepdims=True) / {"e4m3": 448, "e2m1": 6}[code]
-    scales = (np.exp2(np.ceil(np.log2(largest))) if scale == "e8m0" else largest).astype(DTYPES[scale])
+    scales = (np.exp2(np.ceil(np.log2(largest))) if scale == "e8m0" else largest).astype(
+        DTYPES[scale]
+    )
     codes = (blocks / scales.astype(np.float64)).astype(DTYPES[code])
     values = codes.astype(np.float64) * scales.astype(np.float64)
     return codes.reshape(x.shape), scales[:, 0, :, 0], values.reshape(x.shape)

@@ -36,9 +36,11 @@ def test_the_readme_s_kernel_fails_as_it_says():
 
 def test_the_readme_s_output_is_the_program_s(command):
     shown = re.search(r"```text\n(.*?)```", README, re.DOTALL)[1].splitlines()
-    printed = command("lastbit", "qualify", "--backend", "emulated", "--quick").stdout.splitlines()
-    # Only a run that chooses no back end lists the others.
-    for line in (line for line in shown[1:] if not line.startswith("compiled-only")):
+    ops = [f"--op={line.split()[1]}" for line in shown[1 : shown.index("")]]
+    run = command("lastbit", "qualify", "--backend", "emulated", "--quick", *ops)
+    printed = run.stdout.splitlines()
+    # Only a run that chooses no back end lists the others, and ctest runs the other operations.
+    for line in (line for line in shown[1:] if not line.startswith(("compiled-only", "verdict"))):
         assert line.split() in [each.split() for each in printed]
 
 

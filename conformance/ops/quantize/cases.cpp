@@ -215,8 +215,11 @@ class Designer {
   }
 
   void each_scheme(std::string_view variant, const Plan& plan, Traits traits = {}) {
-    for (const Scheme& scheme : schemes())
-      add(joined(scheme.name, variant), plan, scheme, true, traits);
+    // The first case fits any quantiser, so it stays even where --shape thins the others out.
+    for (const Scheme& scheme : schemes()) {
+      traits.each_choice = &scheme == &schemes().front();
+      add(joined(scheme.name, variant), plan, scheme, !traits.each_choice, traits);
+    }
   }
 
   void once(std::string_view variant, const Plan& plan, Traits traits = {},
