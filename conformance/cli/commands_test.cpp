@@ -143,7 +143,7 @@ TEST_F(Program, AFailureIsSavedAndItsCommandReplaysIt) {
 TEST_F(Program, ABackendThatCannotRunIsListedWithItsReasonAndNeverPasses) {
   ASSERT_EQ(lastbit("list --json"), 0);
   const Json list = Json::parse(out_);
-  EXPECT_EQ(list["operations"].size(), 8U);
+  EXPECT_EQ(list["operations"].size(), operations().size());
   for (const Json& backend : list["backends"]) {
     if (backend["available"].get<bool>()) continue;
     EXPECT_NE(backend["reason"], "");

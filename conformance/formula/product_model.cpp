@@ -96,7 +96,7 @@ ProductModel::ProductModel(const Product& own, const Arithmetic& arithmetic)
                .bias_inside = !scaled && !adder.is_narrow() ? 1.0 : 0.0,
                .least_error = 2 * arithmetic.tiny,
                .tiny = arithmetic.tiny,
-               .underflow_below = arithmetic.tiny / u,
+               .underflow_below = own.infinite_factor_is_nan ? arithmetic.tiny / u : 0,
                .accumulator_underflow = least_step > arithmetic.tiny ? depth * least_step : 0,
                .most_sum = arithmetic.accumulator.max,
                .most_scaled = arithmetic.compute.max,

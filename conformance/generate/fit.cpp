@@ -217,6 +217,27 @@ Form legal_form(const Recipe& recipe, Form form) {
   return form;
 }
 
+std::string axis_past_limit(const Recipe& recipe, const Form& form, const Limits& limits) {
+  for (const auto& [axis, length] : legal_form(recipe, form).sizes)
+    if (length != form.size(axis) && !limits.of(axis).allows(length)) return axis;
+  return {};
+}
+
+Fit legal_fit(const Recipe& recipe, const Limits& limits) {
+  const Fitter fitter(operation_named(recipe.op), *recipe.pattern);
+  Fit fit = fitter.fit(limits);
+  const std::string axis = fit.form ? axis_past_limit(recipe, *fit.form, limits) : "";
+  if (axis.empty()) return fit;
+  // Most often the length has to be even.
+  Limits even = limits;
+  even.sizes[axis].narrow({.multiple = 2});
+  fit = fitter.fit(even);
+  if (fit.form && axis_past_limit(recipe, *fit.form, limits).empty()) return fit;
+  return {{},
+          Exclusion::size,
+          fmt::format("the kernel takes only {}={}", axis, limits.of(axis).text())};
+}
+
 Recipe in_form(const Recipe& recipe, const Form& asked) {
   const Operation& operation = operation_named(recipe.op);
   const Form form = legal_form(recipe, asked);

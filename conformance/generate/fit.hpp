@@ -55,6 +55,10 @@ bool is_large(const Recipe& recipe);
 
 // The nearest form that has a valid case.
 Form legal_form(const Recipe& recipe, Form form);
+// The nearest legal form to the recipe's own within the limits.
+Fit legal_fit(const Recipe& recipe, const Limits& limits);
+// The first axis that is past its limit in the legal form, or nothing.
+std::string axis_past_limit(const Recipe& recipe, const Form& form, const Limits& limits);
 // The recipe's design in another form, or the nearest legal one. Its id is the pattern's, then "--"
 // and what was changed.
 Recipe in_form(const Recipe& recipe, const Form& form);

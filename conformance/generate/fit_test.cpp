@@ -110,6 +110,8 @@ TEST(Fit, NoDesignIsForOneFormatAlone) {
           designs_of(select_recipes({{std::string(operation.name)}, {dtype}, Tier::standard}));
       // Only a narrow output can show a bias.
       designs.erase("output_rounding");
+      // Only FP8 has few enough values, and `gemm` takes wider formats too.
+      if (operation.family == "gemm") designs.erase("every_value");
       return designs;
     };
     for (const DType dtype : operation.formats)

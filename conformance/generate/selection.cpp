@@ -120,7 +120,7 @@ std::vector<Recipe> fitted(const Recipe& recipe, const Limits& limits) {
   if (limits.sizes.empty() && limits.without.empty()) return {recipe};
   if (!recipe.pattern)
     return limits.broken_by(recipe.build(0)).empty() ? std::vector{recipe} : std::vector<Recipe>();
-  const Fit fit = Fitter(operation_named(recipe.op), *recipe.pattern).fit(limits);
+  const Fit fit = legal_fit(recipe, limits);
   return fit.form ? parts_in_form(recipe, *fit.form) : std::vector<Recipe>();
 }
 

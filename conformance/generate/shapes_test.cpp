@@ -17,11 +17,14 @@ TEST(Shapes, EveryOperationGetsTheSizesThatWereAskedFor) {
       {"fp8_gemm", {"3x5x7", {3, 7}}},
       {"fp8_gemm_batched", {"2x3x5x7", {2, 3, 7}}},
       {"fp8_gemm_grouped", {"2x3x5x7", {2, 3, 7}}},
+      {"gemm", {"3x5x8", {3, 8}}},
+      {"gemm_grouped", {"2x3x5x8", {3, 8}}},
+      {"rope", {"3x2x12", {3, 2, 12}}},
       {"attention", {"2x4x2x3x9x5", {2, 4, 3, 5}}}};
   for (const Operation& operation : operations()) {
     const std::string op(operation.name);
     const auto [text, first] =
-        expected.contains(op) ? expected.at(op) : std::pair(std::string("3,11"), Shape{3, 11});
+        expected.contains(op) ? expected.at(op) : std::pair(std::string("3,14"), Shape{3, 14});
     for (const Recipe& recipe : select_recipes({{op}, {}, Tier::standard, {}, {text}}))
       EXPECT_EQ(recipe.build(1).input(operation.required_inputs[0]).shape(), first) << recipe.id;
   }

@@ -17,7 +17,8 @@ inline Backend test_backend(const std::string& op, const Fault& fault,
       const Truth truth = truth_of(launch.problem);
       Execution execution;
       const std::string first = first_output(launch.problem.op);
-      execution.outputs[first] = truth.at(first).rounded;
+      for (const OutputSpec& spec : outputs_of(launch.problem))
+        if (!spec.optional) execution.outputs[spec.name] = truth.at(spec.name).rounded;
       if (spoil) spoil(launch.problem, truth.at(first), execution.outputs[first]);
       return execution;
     }

@@ -43,7 +43,9 @@ class Refitter {
   }
 
   bool try_form(const Form& form) {
-    if (std::ranges::count(tried_, form) > 0 || fitter_.is_too_large(form)) return false;
+    if (std::ranges::count(tried_, form) > 0 || fitter_.is_too_large(form) ||
+        !axis_past_limit(recipe_, form, limits_).empty())
+      return false;
     tried_.push_back(form);
     const Execution execution = attempt_(in_form(recipe_, form));
     if (execution.declined()) {
@@ -61,7 +63,7 @@ class Refitter {
   }
 
   bool fit_to_limits() {
-    refit_.fit = fitter_.fit(limits_);
+    refit_.fit = legal_fit(recipe_, limits_);
     if (!refit_.fit.form) return true;
     if (tried_.empty()) form_ = *refit_.fit.form;
     form_.sizes = refit_.fit.form->sizes;

@@ -228,7 +228,7 @@ std::optional<Form> Survey::search_blindly(const Form& start, const std::vector<
 std::optional<Form> Survey::anchor(const Ask& ask) {
   const std::scoped_lock lock(mutex_);
   if (anchor_) return *anchor_;
-  const std::optional<Form> start = Fitter(operation_, *plain_.pattern).fit(declared_).form;
+  const std::optional<Form> start = legal_fit(plain_, declared_).form;
   std::optional<Form> found = start ? search(*start, ask) : std::nullopt;
   // Whatever the search changed without need is put back.
   for (const auto& [axis, need] : plain_.pattern->needs.sizes)

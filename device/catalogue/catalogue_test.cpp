@@ -57,10 +57,12 @@ TEST(Catalogue, EachOperationHasManyDescribedKernelsOfBothKinds) {
     const std::string family = op.substr(0, 4);  // joins betaln to beta, and the three GEMMs
     names[family][name.substr(0, name.find('/'))].insert(name);
   }
-  EXPECT_EQ(names.size(), 5);
+  EXPECT_EQ(names.size(), 15);
   for (auto& [family, kinds] : names) {
-    EXPECT_GE(kinds["faulty"].size(), 14) << family;
-    EXPECT_GE(kinds["sound"].size(), 4) << family;
+    const bool is_large =
+        std::set<std::string>{"quan", "rank", "beta", "fp8_", "atte", "gemm"}.contains(family);
+    EXPECT_GE(kinds["faulty"].size(), is_large ? 14 : 5) << family;
+    EXPECT_GE(kinds["sound"].size(), is_large ? 4 : 2) << family;
     EXPECT_EQ(kinds.size(), 2) << family;
   }
 }

@@ -160,6 +160,8 @@ TEST(Tensor, StoresEachTypeAndDecodesInBulk) {
     std::vector<double> tail(100);
     tensor.read(50, tail);
     for (Index i = 0; i < 100; ++i) ASSERT_PRED2(same, tail[i], tensor.at(50 + i));
+    // It has neither a sign nor a zero.
+    if (dtype == DType::e8m0) continue;
     const double least = is_float(dtype) || is_signed_integer(dtype) ? -3 : 1;
     EXPECT_EQ(vector_of(dtype, {least, 0}).values(), (std::vector{least, 0.0}));
   }
