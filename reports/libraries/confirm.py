@@ -37,9 +37,10 @@ class Fault:
     got: float
     exact: float
     params: dict[str, Any] = field(default_factory=dict)
-    # All that the library gave, if its elements differ. `got` and `exact` are then y[index].
+    # All that the library gave, if its elements differ. `got` and `exact` are then at `index`.
     outputs: dict[str, Any] | None = None
     index: int = 0
+    output: str = "y"
 
 
 def quantile(cause: str, function: Callable[..., Any], x: Floats, q: float, **params: str) -> Fault:
@@ -126,7 +127,7 @@ def torch_logarithms() -> list[Fault]:
             lse,
         ),
         row(
-            "The same sum overflows f16",
+            "The same sum overflows f16 †",
             "float16 log_softmax(zeros(65520))[0]",
             "log_softmax",
             {"x": wide},
@@ -187,10 +188,27 @@ def torchao_faults() -> dict[str, list[Fault]]:
         exact = Fraction(2) ** -120 / Fraction(scale.float().item())
         return row(cause, call, "quantize", {"x": x}, {"y": y, "scale": scale}, exact, **params)
 
+    def beside_a_power_of_two() -> Fault:
+        x = torch.full((1, 32), 448 * 2.0**-60 * (1 + 2.0**-20))
+        scale, y = to_mx(x, torch.float8_e4m3fn, 32, ScaleCalculationMode.RCEIL)
+        least = next(2.0**e for e in range(-127, 128) if 2.0**e >= Fraction(x[0, 0].item()) / 448)
+        return Fault(
+            "log2 is rounded before its ceiling †",
+            "float32 to_mx([448*2^-60*(1 + 2^-20)]*32, e4m3, RCEIL).scale",
+            "quantize",
+            {"x": x},
+            scale.float().item(),
+            least,
+            {"block": [1, 32], "scale_dtype": "e8m0", "scale_rule": "ceil"},
+            {"y": y, "scale": scale},
+            output="scale",
+        )
+
     return {
         f"torchao {torchao.__version__}": [
             tiny_block("A scale of 2^-127 divides as 2^-126", "FLOOR", "floor"),
             tiny_block("A scale of 2^-127 divides as 1", "RCEIL", "ceil"),
+            beside_a_power_of_two(),
         ]
     }
 
@@ -296,7 +314,7 @@ def faults() -> dict[str, list[Fault]]:
 
 
 def confirm(fault: Fault) -> None:
-    truth = lastbit.truth(fault.op, fault.inputs, **fault.params)["y"]
+    truth = lastbit.truth(fault.op, fault.inputs, **fault.params)[fault.output]
     outputs = fault.outputs or {"y": np.full_like(truth, fault.got)}
     if fault.outputs:
         truth = truth.flat[fault.index].astype(float)
