@@ -9,6 +9,7 @@ import pytest
 from test_adapters import kinds, only, run
 
 import lastbit
+from lastbit._arrays import DTYPES
 from lastbit.adapters._products import has_blocks, row_scales, swizzled
 
 frameworks = pytest.mark.frameworks
@@ -84,6 +85,42 @@ def test_scales_are_swizzled_as_torchao_swizzles_them():
     scales = np.random.default_rng(1).integers(255, size=(130, 7), dtype=np.uint8)
     expected = lastbit.to_numpy(to_blocked(lastbit.to_torch(scales))).ravel()
     np.testing.assert_array_equal(swizzled(scales), expected)
+
+
+@frameworks
+@pytest.mark.parametrize(
+    ("function", "dtype", "b_rows", "columns", "scale_dtype"),
+    [
+        ("block_scaled_mm", "e4m3", 128, 128, "f32"),
+        ("block_scaled_mm", "e4m3", 1, 128, "f32"),
+        ("microscaled_mm", "e4m3", 1, 32, "e8m0"),
+        ("microscaled_mm", "e2m1", 1, 16, "e4m3"),
+    ],
+)
+def test_block_scales_reach_a_gpu_s_operator_in_its_layout(
+    monkeypatch, function, dtype, b_rows, columns, scale_dtype
+):
+    """A stand-in takes the operator's place, so this shows nothing about its own results."""
+    import torch
+
+    from lastbit.adapters import _torch_gemm
+
+    random = np.random.default_rng(1)
+    shapes = {"a": (4, 512), "b": (256, 512)}
+    inputs = {name: np.ones(shape).astype(DTYPES[dtype]) for name, shape in shapes.items()}
+    for name, rows in (("a_scale", 4), ("b_scale", 256 // b_rows)):
+        powers = 2.0 ** random.integers(-4, 4, (rows, 512 // columns))
+        inputs[name] = powers.astype(DTYPES[scale_dtype])
+    monkeypatch.setattr(torch, "_scaled_mm", lambda *tensors, **options: tensors)
+    a, b, *scales = getattr(_torch_gemm, function)(inputs, UNBLOCKED | {"out_dtype": None})
+    assert a.shape[1] == b.shape[0] and a.stride(1) == b.stride(0) == 1
+    if function == "block_scaled_mm":
+        assert [each.stride() for each in scales] == [(1, 4), (256, 1) if b_rows == 1 else (1, 4)]
+        expected = inputs["a_scale"], inputs["b_scale"].T
+    else:
+        expected = swizzled(inputs["a_scale"]), swizzled(inputs["b_scale"])
+    for given, own in zip(scales, expected, strict=True):
+        np.testing.assert_array_equal(lastbit.to_numpy(given).astype(float), own.astype(float))
 
 
 @frameworks
