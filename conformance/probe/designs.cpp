@@ -47,6 +47,10 @@ Dots Designer::block_edges() const {
     for (const Index position : {edge - 2, edge - 1, edge})
       dots.push_back(
           {short_length, {term(0, top), term(1, top, -1), term(position, bottom, fine, fine)}});
+  // An f16 output holds this sum, but an f16 accumulator has overflowed before the last block.
+  dots.push_back({short_length,
+                  {term(0, top), term(1, top), term(2, top), term(3, top, 1.5),
+                   term(short_length - 1, top, -1)}});
   return dots;
 }
 

@@ -25,7 +25,7 @@ class Designer {
 
   // Width and rounding: small terms at each depth below large ones.
   Dots leading() const;
-  // Block size: a small term at each distance from a pair that cancels.
+  // Block size: a small term at each distance from a pair that cancels. And an overflow of f16.
   Dots block_edges() const;
   // Scattered terms, dense sums of one sign, and sums that cancel. No partial sum overflows f16.
   Dots random(Index length, int count);

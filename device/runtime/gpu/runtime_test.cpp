@@ -45,6 +45,12 @@ TestCall call_of(const lastbit_kernel& kernel, int64_t n) {
     add({"q", "k", "v", "y"}, TestCall::bf16, {1, 1, n, 8});
   } else if (op.starts_with("beta")) {
     add({"a", "b", "y"}, TestCall::f32, {n});
+  } else if (op == "quantize") {
+    add({"x"}, TestCall::f32, {n, 8});
+    add({"y"}, TestCall::e4m3, {n, 8});
+    add({"scale"}, TestCall::f32, {n, 1});
+  } else if (op == "softmax" || op == "rms_norm") {
+    add({"x", "y"}, TestCall::f32, {n, 8});
   } else {
     add({"a", "b"}, amd ? TestCall::e4m3fnuz : TestCall::e4m3, {n, n});
     add({"y"}, TestCall::f32, {n, n});
@@ -195,7 +201,7 @@ HOST_TEST(AChipRunsOnlyItsOwnMatrixKernels) {
   if (amd) {
     EXPECT_THAT(accepted(0, "gfx90a"), IsEmpty());
   } else {
-    EXPECT_THAT(accepted(80, ""), ElementsAre("mma-prefill-a100"));
+    EXPECT_THAT(accepted(80, ""), ElementsAre("mma-prefill-a100", "mma-promoted-a100"));
     EXPECT_THAT(accepted(90, ""),
                 ElementsAre("mma-fast-h100", "mma-prefill-h100", "mma-promoted-h100"));
     EXPECT_THAT(accepted(120, ""), IsEmpty());
