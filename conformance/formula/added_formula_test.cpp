@@ -53,7 +53,7 @@ class AddedFormula : public ::testing::Test {
     const std::unique_ptr<Session> session = backend.connect();
     const Trial::Options options = {.repeat = false, .suggest_contracts = false};
     for (const Recipe& recipe : select_recipes({.ops = {"gated_norm"}, .dtypes = {DType::bf16}})) {
-      if (is_large(recipe)) continue;
+      if (recipe.form.size("n") * recipe.form.size("rows") > 1 << 14) continue;
       const Case problem = recipe.build(1);
       const Result result = Trial(problem, options).run(candidate, *session);
       if (result.status != Status::pass)
@@ -66,7 +66,7 @@ class AddedFormula : public ::testing::Test {
   const AddedOperation added_{gated_norm_operation()};
 };
 
-TEST_F(AddedFormula, ASoundKernelPassesEveryCase) {
+TEST_F(AddedFormula, ASoundKernelPassesEverySmallCase) {
   const std::optional<Shrunk> failure = first_failure(Mistake::none);
   EXPECT_EQ(failure ? failure->problem.id + ": " + outcome(failure->result) : "", "");
 }

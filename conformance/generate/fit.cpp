@@ -65,7 +65,9 @@ Form Fitter::wanted() const {
 std::vector<ParamValue> Fitter::values_of(const std::string& option, const Limits& limits) const {
   std::vector<ParamValue> values = pattern_.needs.options.at(option);
   if (pattern_.pinned.contains(option)) return {pattern_.pinned.at(option)};
-  if (limits.without.contains(option))
+  // An input goes with any other that it needs.
+  const InputSpec* spec = operation_.signature->input(option);
+  if (limits.without.contains(option) || (spec != nullptr && limits.without.contains(spec->needs)))
     std::erase_if(values, [](const ParamValue& value) { return value != no_input; });
   if (operation_.inputs_brought != nullptr)
     std::erase_if(values, [&](const ParamValue& value) {

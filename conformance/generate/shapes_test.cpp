@@ -25,8 +25,13 @@ TEST(Shapes, EveryOperationGetsTheSizesThatWereAskedFor) {
     const std::string op(operation.name);
     const auto [text, first] =
         expected.contains(op) ? expected.at(op) : std::pair(std::string("3,14"), Shape{3, 14});
-    for (const Recipe& recipe : select_recipes({{op}, {}, Tier::standard, {}, {text}}))
-      EXPECT_EQ(recipe.build(1).input(operation.required_inputs[0]).shape(), first) << recipe.id;
+    for (const Recipe& recipe : select_recipes({{op}, {}, Tier::standard, {}, {text}})) {
+      const Case problem = recipe.build(1);
+      Shape wanted = first;
+      // Row counts need a batch.
+      if (op == "gemm" && problem.inputs.contains("rows")) wanted.insert(wanted.begin(), 1);
+      ASSERT_EQ(problem.input(operation.required_inputs[0]).shape(), wanted) << recipe.id;
+    }
   }
 }
 
@@ -66,7 +71,9 @@ TEST(Shapes, EveryDesignThatFitsRuns) {
 TEST(Shapes, EveryModelHasCasesWithDistinctIds) {
   const Names names = model_names();
   ASSERT_THAT(names, Contains("llama-3.1-8b"));
-  Selection selection = {.tier = Tier::standard, .shapes = {names.begin(), names.end()}};
+  Selection selection = {.dtypes = {DType::bf16, DType::e4m3},
+                         .tier = Tier::standard,
+                         .shapes = {names.begin(), names.end()}};
   selection.shapes.emplace_back("Llama-3.1-8B");
   std::set<std::string> ids;
   for (const Recipe& recipe : select_recipes(selection))

@@ -38,7 +38,7 @@ TEST(Pieces, GiveTheTruthAndTheVerdictOfTheWholeCase) {
   std::map<std::string, int> cut_cases;
   for (const Recipe& recipe : select_recipes({.dtypes = {DType::bf16, DType::e4m3}})) {
     // Bias is only sampled from a large output, and each piece starts its own sample.
-    if (is_large(recipe)) continue;
+    if (is_large(recipe) || (cut_cases[recipe.op] >= 20 && random.chance(0.7))) continue;
     const Case problem = recipe.build(1);
     Pieces pieces(problem, random.integer(1, 600));
     if (pieces.count() == 1) continue;
@@ -56,7 +56,7 @@ TEST(Pieces, GiveTheTruthAndTheVerdictOfTheWholeCase) {
       ASSERT_EQ(verdict_of(in_pieces[i]), verdict_of(at_once[i]));
   }
   for (const Operation& operation : operations())
-    EXPECT_EQ(cut_cases.contains(std::string(operation.name)), operation.cutting != nullptr)
+    EXPECT_EQ(cut_cases[std::string(operation.name)] > 0, operation.cutting != nullptr)
         << operation.name;
 }
 

@@ -86,8 +86,12 @@ TEST(Shrink, CuttingAnyDimensionLeavesAValidCase) {
   for (std::size_t i = 0; i < recipes.size(); i += 3) {
     const Case problem = recipes[i].build(1);
     for (const Dimension& dimension : dimensions_of(problem)) {
-      if (dimension.extent < 2) continue;
-      Case smaller = without(problem, dimension, 0, dimension.extent / 2);
+      // FP4, the gated pairs and RoPE need even lengths. The shrinker drops the cuts that they
+      // refuse.
+      const Index step = operation_named(problem.op).legalise != nullptr ? 2 : 1;
+      const Index gone = dimension.extent / 2 / step * step;
+      if (gone == 0 || (problem.op == "rope" && dimension.axes[0].axis == 2)) continue;
+      Case smaller = without(problem, dimension, 0, gone);
       EXPECT_NO_THROW(complete(smaller)) << problem.id;
       EXPECT_NE(smaller.inputs, problem.inputs) << problem.id;
     }

@@ -89,6 +89,9 @@ foreach(backend ${backends})
 endforeach()
 
 foreach(op ${LASTBIT_OPS})
-  add_test(NAME audit.${op} COMMAND lastbit audit --op ${op} --jobs 1)
+  add_test(NAME audit.${op} COMMAND lastbit audit --op ${op} --no-limits --jobs 1)
   set_tests_properties(audit.${op} PROPERTIES LABELS audit COST 100)
 endforeach()
+# The runs under production limits take as long again.
+add_test(NAME audit.whole CONFIGURATIONS long COMMAND lastbit audit)
+set_tests_properties(audit.whole PROPERTIES LABELS audit TIMEOUT 3600)

@@ -37,10 +37,18 @@ lastbit_test(amdgcn_test SOURCES runtime/emulator/amdgcn_test.cpp LIBRARIES last
 # A pass must not hang on the last bit of a modelled instruction. Only these operations use them.
 if(LASTBIT_TESTS)
   foreach(nudge IN ITEMS up down)
-    add_test(NAME hip-ir.nudged-${nudge}
-      COMMAND $<TARGET_FILE:lastbit> qualify --backend hip-ir --op beta --op betaln --op attention
-        --dtype f32 --out ${CMAKE_CURRENT_BINARY_DIR}/nudged-${nudge})
-    set_tests_properties(hip-ir.nudged-${nudge} PROPERTIES LABELS hip-ir
-      ENVIRONMENT LASTBIT_HIP_IR_NUDGE=${nudge} SKIP_REGULAR_EXPRESSION "this CPU has no FMA")
+    foreach(op IN ITEMS beta betaln softmax rms_norm attention)
+      # Attention takes most of a minute.
+      set(when "")
+      if(op STREQUAL attention)
+        set(when CONFIGURATIONS long)
+      endif()
+      set(name hip-ir.${op}.nudged-${nudge})
+      add_test(NAME ${name} ${when}
+        COMMAND $<TARGET_FILE:lastbit> qualify --backend hip-ir --op ${op} --dtype f32 --jobs 1
+          --out ${CMAKE_CURRENT_BINARY_DIR}/${name})
+      set_tests_properties(${name} PROPERTIES LABELS hip-ir
+        ENVIRONMENT LASTBIT_HIP_IR_NUDGE=${nudge} SKIP_REGULAR_EXPRESSION "this CPU has no FMA")
+    endforeach()
   endforeach()
 endif()
