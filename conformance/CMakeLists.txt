@@ -30,7 +30,7 @@ set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
   ops/fp8_gemm/terms.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/product_model.cpp
   formula/attend_rule.cpp formula/attention_model.cpp
-  formula/product_rule.cpp formula/row_rules.cpp ops/quantize/bound.cpp
+  formula/product_rule.cpp formula/row_rules.cpp formula/row_sums.cpp ops/quantize/bound.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
 
 function(lastbit_program name)

@@ -6,7 +6,7 @@ string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
 file(CONFIGURE OUTPUT gated_norm.cpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
 
 lastbit_test(formula_test
-  SOURCES added_formula_test.cpp attend_test.cpp formula_test.cpp rules_test.cpp
+  SOURCES added_formula_test.cpp attend_test.cpp formula_test.cpp row_sums_test.cpp rules_test.cpp
     ${CMAKE_CURRENT_BINARY_DIR}/gated_norm.cpp
   LIBRARIES lastbit_conformance)
 

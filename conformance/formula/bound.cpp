@@ -1,6 +1,8 @@
 // Walks a formula row by row, and applies each primitive's rule.
 #include "conformance/formula/bound.hpp"
 
+#include <utility>
+
 #include "conformance/formula/attend_rule.hpp"
 #include "conformance/formula/rules.hpp"
 #include "reference/core/memory.hpp"
@@ -81,6 +83,7 @@ class Walker {
     }
   }
 
+  Bounded of(int node) const { return rows_[node]; }
   std::span<const Bounded> arguments_of(Index node) const { return arguments_[node]; }
 
  private:
@@ -166,6 +169,26 @@ void visit_arguments(const Site& site, std::span<const Index> rows,
     walker.walk(rules, row, [](const Formula::Output&, Bounded) {});
     visit(row, walker.arguments_of(&site.node - site.formula.nodes().data()));
   }
+}
+
+std::vector<double> errors_at(const Formula& formula, const Arithmetic& arithmetic, int node,
+                              std::span<const Index> flats) {
+  const Rules rules(formula, arithmetic);
+  const std::vector<EstimateRow> estimates = estimates_of(formula);
+  Estimator estimator(formula, estimates);
+  Walker walker(formula, &estimator);
+  std::vector<double> errors;
+  errors.reserve(flats.size());
+  Index walked = -1;
+  for (const Index flat : flats) {
+    const auto [row, column] = formula.place_of(flat, formula.nodes()[node].width);
+    if (std::exchange(walked, row) != row) {
+      estimator.evaluate(row);
+      walker.walk(rules, row, [](const Formula::Output&, Bounded) {});
+    }
+    errors.push_back(walker.of(node).errors[column]);
+  }
+  return errors;
 }
 
 Allowances allowances_of(const Formula& formula, const Contract& contract, DType input,

@@ -12,8 +12,12 @@ namespace lastbit {
 Allowances allowances_of(const Formula& formula, const Contract& contract, DType input,
                          DType output);
 
-// For each output that is a sum of terms of both signs. Other bounds are nearly attained. The
-// result refers to the contract.
+struct Arithmetic;
+// The errors of a few elements of a node, by the rules under that arithmetic.
+std::vector<double> errors_at(const Formula& formula, const Arithmetic& arithmetic, int node,
+                              std::span<const Index> flats);
+
+// For each output that rests on a long sum. The result refers to the contract.
 ExpectedErrors expected_errors_of(Formula formula, const Contract& contract, DType input,
                                   DType output);
 

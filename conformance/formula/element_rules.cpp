@@ -95,7 +95,8 @@ BoundRow rule(const primitive::Storable&, const Site& site) {
   if (arithmetic.contract.intermediates_in_compute)
     return of_one([](double, double error) { return error; });
   const Format& format = arithmetic.input;
-  const double u = format.unit_roundoff();
+  // On average a rounding loses under half of its bound.
+  const double u = format.unit_roundoff() / (arithmetic.for_expected ? 2 : 1);
   const double underflow = arithmetic.contract.subnormals == Subnormals::flush_inputs
                                ? format.min_normal()
                                : std::max(format.min_subnormal() / 2, flushed_below);

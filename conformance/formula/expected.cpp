@@ -129,6 +129,29 @@ std::optional<ExpectedError> expected_error_of(const std::shared_ptr<const Walke
                        }};
 }
 
+// The length of the rows that a softmax or a norm adds up, or 0 if the formula has neither.
+Index reduced_length(const Formula& formula) {
+  Index length = 0;
+  for (const Node& node : formula.nodes())
+    if (std::holds_alternative<primitive::Softmax>(node.primitive) ||
+        std::holds_alternative<primitive::Normalise>(node.primitive))
+      length = std::max(length, node.width);
+  return length;
+}
+
+// The rules themselves give it, since they know which of their terms are long sums.
+ExpectedError by_the_rules(const std::shared_ptr<const Walked>& walked, int node, Index length) {
+  const auto terms = static_cast<double>(length);
+  const RowGuess guess = {.spread = 1 / (terms * walked->arithmetic.u_a),
+                          .least = 0.25 / std::sqrt(terms)};
+  return {[guess](Index) { return guess; },
+          [walked, node](std::span<const Index> flats) {
+            Arithmetic arithmetic = walked->arithmetic;
+            arithmetic.for_expected = true;
+            return errors_at(walked->formula, arithmetic, node, flats);
+          }};
+}
+
 }  // namespace
 
 ExpectedErrors expected_errors_of(Formula formula, const Contract& contract, DType input,
@@ -143,6 +166,8 @@ ExpectedErrors expected_errors_of(Formula formula, const Contract& contract, DTy
   for (const auto& [name, node, exact] : walked->formula.outputs()) {
     if (!exact && std::holds_alternative<primitive::Attend>(nodes[node].primitive))
       errors[name] = expect_attend({walked->arithmetic, walked->formula, nodes[node]}, walked);
+    if (const Index length = reduced_length(walked->formula); !exact && length > 0)
+      errors[name] = by_the_rules(walked, node, length);
     // Terms that carry errors of their own are held to the bound alone.
     if (exact || !std::ranges::all_of(nodes[node].arguments, is_input)) continue;
     if (std::optional<ExpectedError> error = expected_error_of(walked, nodes[node]))

@@ -1,5 +1,6 @@
 // The rules of the primitives that reduce a row. Each bounds a family of algorithms, and not one
 // sequence of steps.
+#include "conformance/formula/row_sums.hpp"
 #include "conformance/formula/rules.hpp"
 #include "reference/formula/each.hpp"
 #include "reference/formula/lanes.hpp"
@@ -30,15 +31,21 @@ void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Boun
   each(y.size, [=](Index i) { weights[i] = x.values[i] - top; });
   exponentiate(weights);
   const double sum = rounded_sum_of(weights);
+  const auto n = static_cast<double>(y.size);
+  double of_sum = n * arithmetic.u_a;
+  // An online softmax rescales its sum whenever the maximum rises.
+  if (arithmetic.for_expected)
+    of_sum =
+        std::min(of_sum, expected_sum_error(weights, arithmetic.accumulator.unit_roundoff()) / sum +
+                             rises_of(values_of(x)) * arithmetic.u_a);
   each(y.size, [=](Index i) {
     const double r = x.errors[i] + 4 * u * (finite_size(x.values[i]) + std::abs(top)) + e_x;
     weights[i] = std::min(x.values[i] - top + r, 700.0);
   });
   exponentiate(weights);
-  const auto n = static_cast<double>(y.size);
   const double least = std::max(flushed_below, arithmetic.tiny);
-  const double of_lse = std::log(rounded_sum_of(weights) / sum) + u + n * least +
-                        (n + 4) * arithmetic.u_a + 4 * u * std::abs(top + std::log(sum));
+  const double of_lse = std::log(rounded_sum_of(weights) / sum) + u + n * least + of_sum +
+                        4 * arithmetic.u_a + 4 * u * std::abs(top + std::log(sum));
   if (logarithm)
     return each(y.size, [=, most = arithmetic.compute.max / 4](Index i) {
       const double size = std::abs(x.values[i]);
@@ -77,9 +84,19 @@ void bound_normalise(const Arithmetic& arithmetic, const primitive::Normalise& f
   if (square < flushed_below || n * (rms + given) * (rms + given) + form.eps > most || given >= s)
     return fill(y, excused);
   const double sums = (n + 8) * arithmetic.u_a;
-  const double of_mean = form.centred ? sums * (1 + rms / s) : 0;
+  double of_mean = form.centred ? sums * (1 + rms / s) : 0;
+  double own = form.centred ? of_mean : std::expm1(sums);
+  if (arithmetic.for_expected) {
+    // rms_of() has left the squares there.
+    const double u = arithmetic.accumulator.unit_roundoff();
+    const double of_squares = expected_sum_error(errors_of(y), u) / (n * square);
+    if (form.centred)
+      of_mean =
+          std::min(of_mean, (expected_mean_error(values_of(x), u) + 8 * arithmetic.u_a * rms) / s);
+    own = std::min(own, of_mean + of_squares + 8 * arithmetic.u_a);
+  }
   // Each square may underflow, and so may eps.
-  const double own = (form.centred ? of_mean : std::expm1(sums)) + 2 * arithmetic.tiny / square;
+  own += 2 * arithmetic.tiny / square;
   each(y.size, [=, per_error = 1 / (s - given), shift = form.centred ? given : 0,
                 least = std::max(flushed_below, arithmetic.tiny)](Index i) {
     const double size = std::abs(y.values[i]);

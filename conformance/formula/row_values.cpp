@@ -104,6 +104,17 @@ void large_mean(Random& random, const RowDraft& row) {
   });
 }
 
+void lone_step(Random& random, const RowDraft& row) {
+  // The mean is then about sqrt(n) over the format's roundoff times the spread.
+  const int bits = std::min(row.format.fraction_bits, 8);
+  const double step = std::ldexp(1.0, 3 * static_cast<int>(row.number % 3));
+  const double mean =
+      step * random.either_sign(std::rint(std::ldexp(random.uniform(1, 1.9), bits)));
+  fill(row, [&] { return mean; });
+  for (Index i = 0; i <= row.number % 4 * row.size() / 256; ++i)
+    row.values[random.integer(0, row.size() - 1)] = mean + step;
+}
+
 void near_eps(Random& random, const RowDraft& row) {
   fill(row, [&] { return std::ldexp(random.bell(), -2 - power_in_turn(row, 14)); });
 }

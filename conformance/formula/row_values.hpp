@@ -39,6 +39,9 @@ void peaked_scores(Random& random, const RowDraft& row);
 
 // For Normalise.
 void large_mean(Random& random, const RowDraft& row);
+// One large value, but for a few elements that are one step off. That is the least variance that a
+// long row can have in a narrow format.
+void lone_step(Random& random, const RowDraft& row);
 void near_eps(Random& random, const RowDraft& row);
 void large_squares(Random& random, const RowDraft& row);
 

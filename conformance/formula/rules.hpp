@@ -18,6 +18,8 @@ struct Arithmetic : Precision {
   const Format& output;
   // For the bias test: a stored value errs by what it really loses, and exp is accurate.
   bool for_lean = false;
+  // For the expected error: a row's sums and a stored value err as they do in practice.
+  bool for_expected = false;
 
   Arithmetic(const Contract& own, DType of_input, DType of_output,
              Working preferred = Working::automatic)

@@ -1,4 +1,5 @@
 // What the new operations accept and refuse, on values that are worked out by hand.
+#include "conformance/run/check.hpp"
 #include "conformance/testing/helpers.hpp"
 
 namespace lastbit::testing {
@@ -81,6 +82,16 @@ TEST(Rules, ADroppedTermOfALongBf16SumIsAnExcess) {
   for (Index row = 0; row < 8; ++row) shorter.inputs["a"].set(row * 16384, 0);
   const Result result = judge_y(problem, truth_of(shorter).at("y").rounded.values());
   EXPECT_TRUE(result.has(Kind::excess_error)) << outcome(result);
+}
+
+TEST(Rules, AFailureSaysHowEachScaleWasRead) {
+  const Case problem = make_case(
+      "gemm",
+      {{"a", ones(e4m3, {1, 8})}, {"b", ones(e4m3, {4, 8})}, {"b_scale", ones(f32, {1, 4})}});
+  EXPECT_THAT(
+      judge_external(problem, shipped_contract("default"), {{"y", ones(bf16, {1, 4})}}).notes,
+      Contains("b_scale has shape [1,4], so each of its values is taken to cover 4 along N and 2 "
+               "along K"));
 }
 
 TEST(Rules, CodesAreJudgedGivenTheKernelsOwnScale) {

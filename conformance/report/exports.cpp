@@ -68,6 +68,12 @@ std::string to_markdown(const Report& report) {
     items.push_back(fmt::format("compiled-only: {}", fmt::join(compiled, ", ")));
   text += section("Configurations", items);
 
+  std::set<std::string> sources;
+  for (const SummaryRow& row : summary.rows)
+    if (const std::string source = source_of(report, row.subject); !source.empty())
+      sources.insert(fmt::format("{} {}: {}", row.subject.op, row.subject.kernel, source));
+  text += section("Hashes of the kernels' sources", {sources.begin(), sources.end()});
+
   items.clear();
   for (const auto& [label, coverage] : coverage_groups(report, summary)) {
     if (coverage.not_applicable.empty() && coverage.untested.empty() &&

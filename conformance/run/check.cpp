@@ -2,7 +2,7 @@
 
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/panel.hpp"
-#include "conformance/operation/operation.hpp"
+#include "conformance/operation/axes.hpp"
 #include "conformance/run/folder_pairs.hpp"
 #include "conformance/trial/jobs.hpp"
 #include "conformance/trial/strangers.hpp"
@@ -22,6 +22,24 @@ std::string some_of(const std::vector<Path>& files) {
   return files.size() <= files_named
              ? names
              : fmt::format("{} and {} more", names, files.size() - files_named);
+}
+
+// A transposed scale often fits some blocking too, and then only this shows the mistake.
+void note_blocks(const Case& problem, std::vector<std::string>& notes) {
+  const BoundAxes bound = bound_axes(problem);
+  for (const auto& [name, tensor] : problem.inputs) {
+    const std::vector<int>& axes = bound.tensors.at(name);
+    const auto is_blocked = [&](int axis) { return axis >= 0 && bound.axes[axis].of >= 0; };
+    if (axes.size() < 2 || !std::all_of(axes.end() - 2, axes.end(), is_blocked)) continue;
+    const auto along = [&](int axis) {
+      const BoundAxes::Axis& whole = bound.axes[bound.axes[axis].of];
+      return fmt::format("{} along {}", std::min(bound.axes[axis].block, whole.extent),
+                         whole.spec->name);
+    };
+    notes.push_back(
+        fmt::format("{} has shape {}, so each of its values is taken to cover {} and {}", name,
+                    to_string(tensor.shape()), along(axes.end()[-2]), along(axes.back())));
+  }
 }
 
 Result missing_result(const Case& problem, const Contract& contract) {
@@ -74,6 +92,7 @@ Result judge_external(const Case& problem, const Contract& contract, const Tenso
   const std::array submitted = {Submission{contract, outputs}};
   Result result = judge_all(pieces, submitted).front();
   suggest_contracts(pieces, submitted, {&result, 1});
+  if (result.failed()) note_blocks(problem, notes);
   result.subject.backend = result.subject.execution = external;
   std::ranges::move(notes, std::back_inserter(result.notes));
   return result;

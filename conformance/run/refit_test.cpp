@@ -77,6 +77,12 @@ TEST(Asking, FindsTheLimitsOfEachAxisAndOption) {
               Contains("n=2^n"));
 }
 
+TEST(Asking, FindsThatAKernelNeedsSeveralOptionalInputs) {
+  const auto fused = [](const Form& f) { return f.has("weight") && f.has("residual"); };
+  EXPECT_THAT(survey("rms_norm", fused).limits, ElementsAre("needs residual", "needs weight"));
+  expect_as_if_declared("rms_norm", fused, {});
+}
+
 TEST(Asking, FindsAsManyDesignsAsADeclaration) {
   expect_as_if_declared("attention",
                         [](const Form& f) { return f.size("D") == 80 && f.size("Sq") == 1; },

@@ -173,6 +173,15 @@ std::optional<Form> Survey::search(const Form& start, const Ask& ask) {
         leads.push_back(form);
     }
   }
+  // A fused kernel may need several optional inputs, and give one reason for them all.
+  Form full = start;
+  for (const auto& [option, values] : plain_.pattern->needs.options)
+    if (operation_.signature->input(option) != nullptr && values.size() > 1 &&
+        !declared_.without.contains(option))
+      full.options[option] = values[1];
+  if (full != start)
+    for (const Form& form : neighbours(full, hints))
+      if (takes(form, ask)) return form;
   return search_blindly(start, hints, ask);
 }
 
