@@ -1,6 +1,8 @@
 // The Markdown summary and the CSV table.
 #include <fmt/format.h>
 
+#include <set>
+
 #include "conformance/model/excess.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/coverage.hpp"
