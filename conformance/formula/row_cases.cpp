@@ -207,7 +207,8 @@ class Designer {
   void add_norms() {
     start("large_mean", "a variance that is taken as mean(x^2) - mean^2");
     everywhere({large_mean, 56, 12});
-    varied("in_lone_steps", {lone_step, 36, 128});
+    // In a shorter row, f32 adds bf16's squares exactly.
+    varied("in_lone_steps", {lone_step, 24, 776});
     start("near_eps", "an eps that is missing, misplaced or rounded");
     everywhere({near_eps, tries(14), 32});
     start("large_squares", "squares, or their sum, that overflow a 16-bit format");

@@ -17,9 +17,9 @@ UNBLOCKED = {"a_block": None, "b_block": None}
 
 
 def ordinary(backend, kernel, op, dtype, **params):
-    """The report on the first case of random values."""
-    case = next(each for each in lastbit.cases(op, dtype, **params) if "-random" in each.id)
-    return run(backend, kernel, case.id)
+    """The report on the first case of random values, or on one that was made for those values."""
+    ids = [each.id for each in lastbit.cases(op, dtype, **params) if "-random" in each.id]
+    return run(backend, kernel, min(ids, key=lambda name: op == "quantize" and "--" in name))
 
 
 @frameworks
