@@ -30,11 +30,8 @@ CASES = [
     "--op attention --dtype bf16 --shape 1x1x1x131072x131072x128"
     " --param causal=top_left --param window=[255,0]",
     "--op gemm --dtype bf16 --shape 4096x4096x4096",
-    "--op gemm --dtype bf16 --shape 16x4096x65536",
-    "--op gemm --dtype e2m1 --shape 8192x8192x512",
     "--op gemm_grouped --dtype bf16 --shape 16x4096x2048x1024",
     "--op quantize --dtype bf16 --shape 8192x8192",
-    "--op quantize --dtype bf16 --shape 8192x8192 --param block=[-1,-1]",
     "--op softmax --dtype bf16 --shape 512x131072",
     "--op softmax --dtype bf16 --shape 16x4194304",
     "--op cross_entropy --dtype bf16 --shape 512x131072",

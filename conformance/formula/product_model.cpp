@@ -96,7 +96,7 @@ ProductModel::ProductModel(const Product& own, const Arithmetic& arithmetic)
                .bias_inside = !scaled && !adder.is_narrow() ? 1.0 : 0.0,
                .least_error = 2 * arithmetic.tiny,
                .tiny = arithmetic.tiny,
-               .underflow_below = own.infinite_factor_is_nan ? arithmetic.tiny / u : 0,
+               .underflow_below = own.has_wild_factors ? arithmetic.tiny / u : 0,
                .accumulator_underflow = least_step > arithmetic.tiny ? depth * least_step : 0,
                .most_sum = arithmetic.accumulator.max,
                .most_scaled = arithmetic.compute.max,
@@ -190,7 +190,7 @@ Side ProductModel::side_of(const Operand& operand, OperandRow at) const {
     return std::isinf(scale) || (std::isnan(scale) && product.depth() == 0);
   };
   const bool wild =
-      std::ranges::any_of(buffer, is_wild) || (product.infinite_factor_is_nan && is_wild(factor));
+      std::ranges::any_of(buffer, is_wild) || (product.has_wild_factors && is_wild(factor));
   double most = 1;
   double least = INFINITY;
   for (const double scale : buffer) {

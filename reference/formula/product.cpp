@@ -171,7 +171,7 @@ const Product::Segment* Product::segment_of(Index row) const {
 double Product::outer_scale(const Operand& operand, OperandRow at) const {
   const double factor = operand.row_factor(at);
   return nan_if_infinite(operand.row_scale(at)) *
-         (infinite_factor_is_nan ? nan_if_infinite(factor) : factor);
+         (has_wild_factors ? nan_if_infinite(factor) : factor);
 }
 
 void for_each_used_row(const Product& product,

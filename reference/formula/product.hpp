@@ -64,8 +64,9 @@ struct Product {
   // Ascending. A row that none of them has is padding, and is zero.
   std::vector<Segment> segments;
   bool writes_padding = true;
-  // Otherwise an infinite factor is as any other number. An infinite scale always counts as NaN.
-  bool infinite_factor_is_nan = true;
+  // Whether an infinite factor counts as NaN, as an infinite scale does, and a kernel may let a
+  // product of factors underflow. The FP8 GEMMs allow neither.
+  bool has_wild_factors = true;
 
   Index depth() const { return a.values->extent(-1); }
   // Of a row of the result. Null for padding.

@@ -61,7 +61,7 @@ Formula formula_of(const Case& problem) {
       .b = {.values = &gemm.b, .factor = &gemm.b_scale},
       .bias = gemm.bias,
       .writes_padding = gemm.kind != GemmKind::grouped || problem.param<bool>("zero_padding"),
-      .infinite_factor_is_nan = false};
+      .has_wild_factors = false};
   for (Index group = 0; gemm.m() * gemm.n() > 0 && group < gemm.groups(); ++group)
     product.segments.push_back({group, 0, gemm.valid_rows(group)});
   Formula formula(product.a.all_rows());
