@@ -31,7 +31,7 @@ set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
 set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/product_model.cpp
   formula/attend_rule.cpp formula/attention_model.cpp
   formula/product_rule.cpp formula/row_rules.cpp formula/row_sums.cpp ops/quantize/bound.cpp
-  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 
 function(lastbit_program name)
   add_executable(${name} ${ARGN})

@@ -5,7 +5,7 @@ target_include_directories(lastbit_core PUBLIC
 target_link_libraries(lastbit_core PUBLIC fmt::fmt)
 # GCC vectorises the decoding loops only at -O3.
 set_source_files_properties(core/tensor.cpp core/true_tensor.cpp
-  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(lastbit_reference STATIC
   exact/interval.cpp
@@ -67,7 +67,7 @@ set_source_files_properties(
   formula/estimate_attend.cpp
   formula/estimate_elements.cpp formula/estimate_functions.cpp formula/estimate_product.cpp
   formula/estimate_rows.cpp formula/product.cpp ops/quantize/quantize.cpp
-  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}")
+  PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 
 if(LASTBIT_TESTS)
   # Debian and upstream name Arb differently, and FLINT 3 has absorbed it.
