@@ -35,6 +35,9 @@ function(lastbit_test name)
   lastbit_test_settings(${name})
   if(TARGET test_headers)
     target_precompile_headers(${name} REUSE_FROM test_headers)
+    # GoogleTest's names would clash with those of the product's own sources.
+    list(FILTER arg_SOURCES EXCLUDE REGEX "_test\\.cpp$")
+    set_source_files_properties(${arg_SOURCES} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   endif()
   target_compile_definitions(${name} PRIVATE
     LASTBIT_PUBLIC_DATA="${LASTBIT_PUBLIC_DATA}"
