@@ -14,6 +14,8 @@ list(FILTER sources EXCLUDE REGEX "(_test|main)\\.cpp$|/conformance/(fuzz|testin
 add_library(lastbit_conformance STATIC ${sources} ${embedded})
 add_dependencies(lastbit_conformance lastbit_embed)
 target_precompile_headers(lastbit_conformance PRIVATE ${LASTBIT_COMMON_HEADERS})
+# With that header, GCC takes a long string's copy for one into std::string's own small buffer.
+target_compile_options(lastbit_conformance PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 target_link_libraries(lastbit_conformance
   PUBLIC lastbit_reference lastbit_plugin
   PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json TBB::tbb
