@@ -24,6 +24,7 @@ add_library(lastbit_reference STATIC
   formula/estimate_functions.cpp
   formula/estimate_product.cpp
   formula/estimate_rows.cpp
+  formula/estimate_sums.cpp
   formula/estimator.cpp
   formula/exact_attend.cpp
   formula/formula.cpp
@@ -32,13 +33,19 @@ add_library(lastbit_reference STATIC
   formula/real.cpp
   formula/truth.cpp
   ops/attention/attention.cpp
+  ops/attention/backward.cpp
+  ops/attention/backward_definition.cpp
   ops/attention/definition.cpp
   ops/attention/estimate.cpp
+  ops/attention/featured.cpp
   ops/attention/formula.cpp
   ops/attention/key_run.cpp
   ops/attention/precise.cpp
   ops/attention/problem.cpp
+  ops/attention/signature.cpp
+  ops/attention/softmax_row.cpp
   ops/attention/ties.cpp
+  ops/attention/whole_head.cpp
   ops/beta/beta.cpp
   ops/beta/definition.cpp
   ops/beta/estimate.cpp
@@ -64,7 +71,8 @@ set_source_files_properties(
   ops/fp8_gemm/counts.cpp ops/rankdata/rankdata.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_source_files_properties(
-  formula/estimate_attend.cpp
+  formula/attend.cpp formula/estimate_attend.cpp formula/estimate_sums.cpp
+  ops/attention/backward.cpp ops/attention/whole_head.cpp
   formula/estimate_elements.cpp formula/estimate_functions.cpp formula/estimate_product.cpp
   formula/estimate_rows.cpp formula/product.cpp ops/quantize/quantize.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)

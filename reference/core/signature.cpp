@@ -66,8 +66,8 @@ void require_type(std::string_view name, const Tensor& tensor, const std::vector
 class Binder {
  public:
   Binder(const Signature& signature, const NamedInputs& given, Index place,
-         const BlockSizes& blocks)
-      : signature_(signature), given_(given), blocks_(blocks) {
+         const BlockSizes& blocks, const GivenLengths& lengths)
+      : signature_(signature), given_(given), blocks_(blocks), lengths_(lengths) {
     for (const InputSpec& spec : signature.inputs) {
       const Tensor* tensor = find(spec.name);
       if (tensor == nullptr && !spec.optional) reject("tensor '{}' is missing", spec.name);
@@ -86,9 +86,13 @@ class Binder {
       if (const Tensor* tensor = find(spec.name)) {
         bound_.tensors[spec.name] =
             spec.broadcasts ? bind_broadcast(spec, *tensor) : bind_exactly(spec, *tensor);
-        check_values(spec, *tensor);
       }
-    for (std::size_t axis = 0; axis < sources_.size(); ++axis) check_length(axis);
+    for (const InputSpec& spec : signature_.inputs)
+      if (const Tensor* tensor = find(spec.name)) check_values(spec, *tensor);
+    for (std::size_t axis = 0; axis < sources_.size(); ++axis) {
+      if (!bound_.axes[axis].spec->set_by.empty()) set_length(bound_.axes[axis]);
+      check_length(axis);
+    }
     for (const ResultSpec& spec : signature_.outputs) {
       if (!spec.needs.empty() && find(spec.needs) == nullptr) continue;
       bound_.tensors[spec.name] = axes_of(words_of(spec.axes));
@@ -134,7 +138,7 @@ class Binder {
     if (!adds && divisor.empty()) return {&derived_axis, unknown};
     const int of = bound_.find(word.before(adds ? '+' : '/'));
     const Index length = bound_.axes[of].extent;
-    if (adds) return {&derived_axis, length + 1, of, 1, 1};
+    if (adds) return {&derived_axis, length == unknown ? unknown : length + 1, of, 1, 1};
     if (divisor == "2") {
       if (length % 2 != 0)
         reject("tensor '{}' has shape {}, but {} must be even", sources_[of],
@@ -172,6 +176,8 @@ class Binder {
 
   std::vector<int> bind_broadcast(const InputSpec& spec, const Tensor& tensor) {
     std::vector<int> axes = axes_of(words_of(spec.axes));
+    if (Index& last = bound_.axes[axes.back()].extent; last == unknown)
+      last = tensor.rank() == 0 ? 1 : tensor.extent(-1);
     const Shape whole = shape_of(axes);
     bool fits = tensor.rank() <= std::ssize(axes);
     if (fits) axes.erase(axes.begin(), axes.end() - tensor.rank());
@@ -232,7 +238,14 @@ class Binder {
       BoundAxes::Axis& axis = bound_.axes[axes[i]];
       if (axis.spec == &derived_axis) {
         axis.extent = tensor.extent(i);
-        if (axis.of >= 0) infer_block(spec, tensor, axis);
+        if (axis.extra > axis.extent)
+          reject("tensor '{}' is empty, but offsets start with a 0", spec.name);
+        if (axis.extra > 0) {
+          bound_.axes[axis.of].extent = axis.extent - axis.extra;
+          sources_[axis.of] = spec.name;
+        } else if (axis.of >= 0) {
+          infer_block(spec, tensor, axis);
+        }
         continue;
       }
       std::string_view& source = sources_[axes[i]];
@@ -263,12 +276,34 @@ class Binder {
              spec->noun, sources_[other], extent, source);
   }
 
-  void check_values(const InputSpec& spec, const Tensor& tensor) const {
+  void set_length(BoundAxes::Axis& axis) const {
+    if (const auto given = lengths_.find(axis.spec->set_by); given != lengths_.end()) {
+      if (given->second < 0)
+        reject("parameter '{}' must be at least 0, not {}", given->first, given->second);
+      axis.extent = given->second;
+      return;
+    }
+    const Tensor& offsets = *find(std::ranges::find(signature_.inputs, true, &InputSpec::divides)->name);
+    axis.extent = 0;
+    for (Index i = 1; i < offsets.size(); ++i)
+      axis.extent = std::max(axis.extent, offsets.index_at(i) - offsets.index_at(i - 1));
+  }
+
+  void check_indices(const InputSpec& spec, const Tensor& tensor) const {
+    const Index limit = bound_.axes[bound_.find(spec.indexes)].extent;
+    for (Index i = 0; i < tensor.size(); ++i)
+      if (const Index index = tensor.index_at(i); index < -1 || index >= limit)
+        reject("{}[{}] is {}, which is outside [0, {}) and is not -1", spec.name, i, index, limit);
+  }
+
+  void check_values(const InputSpec& spec, const Tensor& tensor) {
+    if (spec.may_skip) check_indices(spec, tensor);
     for (Index i = 0; spec.range && i < tensor.size(); ++i)
       if (const auto [low, high] = *spec.range; !(tensor.at(i) >= low && tensor.at(i) <= high))
         reject("{}[{}] is {}, outside [{}, {}]", spec.name, i, tensor.at(i), low, high);
     if (spec.counts.empty()) return;
-    const Index limit = bound_.axes[bound_.find(spec.counts)].extent;
+    Index& length = bound_.axes[bound_.find(spec.counts)].extent;
+    const Index limit = length == unknown ? whole_axis / 2 : length;
     for (Index i = 0; i < tensor.size(); ++i) {
       const Index count = tensor.index_at(i);
       if (count < 0 || count > limit)
@@ -279,11 +314,18 @@ class Binder {
         reject("{}[{}] is {}, after {}, but offsets may not fall", spec.name, i, count,
                tensor.index_at(i - 1));
     }
+    if (!spec.divides) return;
+    const Index last = tensor.index_at(tensor.size() - 1);
+    if (length == unknown) length = last;
+    if (last != length)
+      reject("{}[{}] is {}, but offsets end at the length that they divide, {} = {}", spec.name,
+             tensor.size() - 1, last, spec.counts, length);
   }
 
   const Signature& signature_;
   const NamedInputs& given_;
   const BlockSizes& blocks_;
+  const GivenLengths& lengths_;
   BoundAxes bound_;
   std::vector<std::string_view> sources_;  // the input that fixed each axis
 };
@@ -308,7 +350,12 @@ std::array<Index, 2> BoundAxes::blocks_of(std::string_view tensor) const {
 }
 
 BoundAxes Signature::bind(const NamedInputs& given, Index place, const BlockSizes& blocks) const {
-  return Binder(*this, given, place, blocks).finish();
+  return bind(given, place, blocks, {});
+}
+
+BoundAxes Signature::bind(const NamedInputs& given, Index place, const BlockSizes& blocks,
+                          const GivenLengths& lengths) const {
+  return Binder(*this, given, place, blocks, lengths).finish();
 }
 
 const InputSpec* Signature::input(std::string_view name) const {

@@ -31,6 +31,11 @@ struct AxisSpec {
   // Each position of that other axis serves an equal run of this one's, as a key head does.
   std::string_view multiple_of;
   std::string_view noun = "positions";
+  // The option without which a generated case lacks it, and the axis that it then equals, if any.
+  std::string_view option;
+  std::string_view otherwise;
+  // For one that no input has: the parameter that gives it, or by default the longest segment.
+  std::string_view set_by;
 };
 
 // A tensor's `axes` are words with spaces between them. Besides the name of an axis, a word may be:
@@ -54,6 +59,8 @@ struct InputSpec {
   bool offsets = false;                        // its counts start at 0 and never fall
   std::string_view indexes;                    // an axis, whose positions its values name
   std::string_view needs;                      // another optional input, which must come with it
+  bool divides = false;                        // its offsets end at the length that they count
+  bool may_skip = false;                       // each of its indices is in range, or is -1
 };
 
 struct ResultSpec {
@@ -71,6 +78,8 @@ struct ResultSpec {
 using NamedInputs = std::map<std::string_view, const Tensor*>;
 // The rows and columns of a block, by the parameter that gives them. -1 is a whole axis.
 using BlockSizes = std::map<std::string_view, std::array<Index, 2>>;
+// The integer parameters, for AxisSpec::set_by.
+using GivenLengths = std::map<std::string_view, Index>;
 
 // A signature's axes as one set of inputs has them.
 struct BoundAxes {
@@ -107,6 +116,8 @@ struct Signature {
   // `place` is that parameter's value. Throws InputError, naming the tensor and the cause, unless
   // the inputs fit together.
   BoundAxes bind(const NamedInputs& given, Index place = -1, const BlockSizes& blocks = {}) const;
+  BoundAxes bind(const NamedInputs& given, Index place, const BlockSizes& blocks,
+                 const GivenLengths& lengths) const;
   // Null for an unknown name.
   const InputSpec* input(std::string_view name) const;
 };

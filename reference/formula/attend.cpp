@@ -3,18 +3,20 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/formula/each.hpp"
+
 namespace lastbit {
 
 void Lines::read(Index row, Index key, std::span<double> out) const {
-  if (const Index line = line_of(row, key); line >= 0)
-    tensor->read(line * width(), out);
-  else
-    std::ranges::fill(out, 0);
+  const Index line = line_of(row, key);
+  if (line < 0) return void(std::ranges::fill(out, 0));
+  tensor->read(line * width(), out);
+  if (scale_of) each(std::ssize(out), [out, scale = scale_of(line)](Index i) { out[i] *= scale; });
 }
 
 double Lines::at(Index row, Index key, Index column) const {
   const Index line = line_of(row, key);
-  return line >= 0 ? tensor->at(line * width() + column) : 0;
+  return line >= 0 ? tensor->at(line * width() + column) * (scale_of ? scale_of(line) : 1) : 0;
 }
 
 DecodedLines::DecodedLines(const Lines& lines) : lines_(lines) {
@@ -22,6 +24,9 @@ DecodedLines::DecodedLines(const Lines& lines) : lines_(lines) {
   if (lines.tensor->size() > most_elements) return;
   whole_.resize(lines.tensor->size());
   lines.tensor->read(0, whole_);
+  for (Index first = 0; lines.scale_of && first < std::ssize(whole_); first += lines.width())
+    each(lines.width(), [line = &whole_[first], scale = lines.scale_of(first / lines.width())](
+                            Index i) { line[i] *= scale; });
 }
 
 const double* DecodedLines::of(Index row, Index key, std::span<double> room) const {

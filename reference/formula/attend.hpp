@@ -15,6 +15,8 @@ struct Lines {
   const Tensor* tensor;
   // A negative number stands for a line of zeros, such as a sink's.
   std::function<Index(Index row, Index key)> line_of;
+  // Multiplies each line, exactly. It may be null.
+  std::function<double(Index line)> scale_of;
 
   Index width() const { return tensor->extent(-1); }
   void read(Index row, Index key, std::span<double> out) const;
@@ -44,7 +46,8 @@ enum class Sight : std::uint8_t {
 
 namespace primitive {
 
-// Column j is the scale times the dot product of key j with that row of the queries.
+// Column j is the scale times the dot product of key j with that row of the queries. A line of
+// zeros gives 0, whatever the query holds.
 struct Scores {
   const Tensor* queries;
   Lines keys;
@@ -62,6 +65,8 @@ struct Attend {
   std::function<void(Index row, std::span<Sight>)> sight;
   // Gives one column instead: the logarithm of the softmax's denominator.
   bool lse = false;
+  // Whether a kernel may round the weights to its input's format, to feed a matrix unit.
+  bool rounds_weights = true;
 };
 
 }  // namespace primitive

@@ -61,6 +61,18 @@ inline Estimate operator*(Estimate a, Estimate b) {
   return {product, is_finite(size + own) ? of_finite : otherwise};
 }
 
+// A quotient is exact if multiplying it back is. Whatever is not finite is left open.
+inline Estimate operator/(Estimate a, Estimate b) {
+  const double quotient = a.centre / b.centre;
+  const double size = std::abs(quotient);
+  const double room = std::abs(b.centre) - b.radius;
+  const Estimate back = Estimate{quotient} * b;
+  const double doubt = a.radius + back.radius + std::abs(back.centre - a.centre);
+  const double own = ((a.radius + size * b.radius) / room + roundoff * size) * upward + 0x1p-1000;
+  const double of_finite = doubt == 0 ? 0 : own;
+  return {quotient, (room > 0) & is_finite(size + own + room) ? of_finite : INFINITY};
+}
+
 // One row of a node.
 struct Balls {
   std::vector<double> centres;

@@ -55,6 +55,59 @@ struct Definition::Element {
   Real operator()(const primitive::Multiply&) const { return x() * argument(1, column); }
   Real operator()(const primitive::Storable&) const { return x(); }
 
+  Real operator()(const primitive::Root&) const { return sqrt(x(), bits); }
+  Real operator()(const primitive::Cap& cap) const { return capped(x(), cap.limit, bits); }
+
+  Real operator()(const primitive::Divide&) const {
+    return x() * reciprocal(argument(1, column), bits);
+  }
+
+  Real operator()(const primitive::Choose& choose) const {
+    return argument(choose.takes_first(row.row_) ? 0 : 1, column);
+  }
+
+  Real operator()(const primitive::Tabulated& given) const {
+    ExactColumns& own = row.prepared_[position];
+    if (!own) {
+      std::vector<double> values(node.width);
+      given.fill(row.row_, values);
+      own = [values = std::move(values)](Index at) { return Real(values[at]); };
+    }
+    return own(column);
+  }
+
+  Real operator()(const primitive::Sum&) const {
+    return reduced([&]() -> std::vector<Real> {
+      Real total;
+      for (Index i = 0; i < row.formula_.nodes()[node.arguments[0]].width; ++i)
+        total = total + x(i);
+      return {total};
+    })[0];
+  }
+
+  Real operator()(const primitive::Bag& bag) const {
+    std::vector<primitive::Bag::Entry> entries;
+    bag.entries_of(row.row_, entries);
+    // The terms of each divisor, as the two sides of a dot product. Two floats multiply exactly.
+    std::map<Index, std::array<std::vector<double>, 2>> terms;
+    for (const auto& [line, weight, divisor] : entries) {
+      auto& [factors, values] = terms[divisor];
+      factors.push_back(weight * (bag.scale != nullptr ? bag.scale->at(line) : 1));
+      values.push_back(bag.table->at(line * node.width + column));
+      if (bag.bias == nullptr) continue;
+      factors.push_back(weight);
+      values.push_back(bag.bias->at(line));
+    }
+    Real total;
+    for (const auto& [divisor, sides] : terms) {
+      const double special = nonfinite_dot(sides[0], sides[1]);
+      total = total + (special != 0 ? Real(special)
+                                    : Real(Rational::dot(sides[0], sides[1]) /
+                                           static_cast<double>(divisor)));
+    }
+    return total;
+  }
+
   Real operator()(const primitive::Finite&) const {
     Real value = x();
     return value.special() == 0 ? std::move(value) : Real(NAN);

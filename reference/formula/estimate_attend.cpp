@@ -54,7 +54,7 @@ void score(const primitive::Scores& scores, const DecodedLines& keys, Index row,
         if (!is_finite(query[i]) || !is_finite(line[i])) special += query[i] * line[i];
       product = special != 0 ? Estimate{special * rounded} : Estimate{0, INFINITY};
     }
-    out.view().set(key, product);
+    out.view().set(key, scores.keys.line_of(row, key) < 0 ? Estimate() : product);
   }
 }
 

@@ -59,6 +59,29 @@ EstimateRow estimate(const primitive::Multiply&, Index) {
   return of_two(std::multiplies<Estimate>());
 }
 
+EstimateRow estimate(const primitive::Tabulated& given, Index) {
+  return [&](Index row, Arguments, Balls& out) { given.fill(row, out.centres); };
+}
+
+EstimateRow estimate(const primitive::Choose& choose, Index) {
+  return [&](Index row, Arguments arguments, Balls& out) {
+    out = *arguments[choose.takes_first(row) ? 0 : 1];
+  };
+}
+
+EstimateRow estimate(const primitive::Divide&, Index) { return of_two(std::divides<Estimate>()); }
+
+// |sqrt(a) - sqrt(b)| is at most |a - b| / sqrt(a). The rest is left to the definition.
+EstimateRow estimate(const primitive::Root&, Index) {
+  return of_one([](Estimate x) {
+    const double root = std::sqrt(x.centre);
+    const Estimate square = Estimate{root} * Estimate{root};
+    const bool exact = x.radius == 0 && square.radius == 0 && square.centre == x.centre;
+    const double radius = (x.radius / root + roundoff * root) * upward;
+    return Estimate{root, exact ? 0 : x.centre > x.radius && is_finite(root) ? radius : INFINITY};
+  });
+}
+
 EstimateRow estimate(const primitive::Finite&, Index) {
   return of_one(
       [](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });

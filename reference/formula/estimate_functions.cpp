@@ -112,6 +112,26 @@ EstimateRow estimate(const Activation& kind, Index) {
   };
 }
 
+// tanh(y) is (1 - e) / (1 + e) for e = exp(-2y). The error of e moves that by under 10 u, and the
+// other steps by under 6 u. No slope is above 1.
+EstimateRow estimate(const primitive::Cap& cap, Index) {
+  return [limit = cap.limit](Index, Arguments arguments, Balls& out) {
+    const auto x = arguments[0]->view();
+    const auto y = out.view();
+    each(out.size(), [=](Index i) {
+      const double twice = 2 * (std::abs(x.centres[i]) / limit);
+      y.centres[i] = twice < 1000 ? -twice : -1000;
+    });
+    exponentiate(out.centres);
+    each(out.size(), [=](Index i) {
+      const auto [centre, radius] = x[i];
+      const double value = std::copysign(limit * ((1 - y.centres[i]) / (1 + y.centres[i])), centre);
+      const double own = centre == 0 ? 0 : 20 * roundoff * limit + 0x1p-1000;
+      y.set(i, std::isnan(centre) ? x[i] : Estimate{centre == 0 ? 0 : value, radius + own});
+    });
+  };
+}
+
 EstimateRow estimate(const primitive::Wave& wave, Index width) {
   constexpr mpfr_prec_t bits = 160;
   std::vector<double> heads;

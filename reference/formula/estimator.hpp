@@ -28,6 +28,13 @@ EstimateRow estimate(const primitive::Cumsum&, Index width);
 EstimateRow estimate(const primitive::Product&, Index width);
 EstimateRow estimate(const primitive::Scores&, Index width);
 EstimateRow estimate(const primitive::Attend&, Index width);
+EstimateRow estimate(const primitive::Tabulated&, Index width);
+EstimateRow estimate(const primitive::Choose&, Index width);
+EstimateRow estimate(const primitive::Divide&, Index width);
+EstimateRow estimate(const primitive::Root&, Index width);
+EstimateRow estimate(const primitive::Sum&, Index width);
+EstimateRow estimate(const primitive::Cap&, Index width);
+EstimateRow estimate(const primitive::Bag&, Index width);
 
 // The rules of a formula's nodes. They refer to the formula.
 std::vector<EstimateRow> estimates_of(const Formula& formula);

@@ -23,6 +23,7 @@ ExactColumns dots_of(const Scores& scores, Index row) {
   std::vector<double> query(scores.depth());
   scores.read_query(row, query);
   return [&scores, row, query, line = query](Index key) mutable {
+    if (scores.keys.line_of(row, key) < 0) return Real();
     scores.keys.read(row, key, line);
     const double special = nonfinite_dot(query, line);
     return special != 0 ? Real(special) : Real(Rational::dot(query, line));
@@ -33,10 +34,11 @@ class ExactAttend {
  public:
   // Score j is factor * term(j) + bias(j). An irrational factor is kept apart, so that equal scores
   // have equal parts and a small gap between huge ones stays accurate.
+  // Where the terms are a function of exact numbers, those are their `sources`.
   ExactAttend(const Attend& attend, Index row, Index keys, Real factor, const ExactColumns& term,
-              const ExactColumns& bias, mpfr_prec_t bits)
+              const ExactColumns& bias, const ExactColumns& sources, mpfr_prec_t bits)
       : attend_(attend), row_(row), bits_(bits), factor_(std::move(factor)) {
-    group_keys(keys, term, bias);
+    group_keys(keys, term, bias, sources);
     if (!poisoned_ && !groups_.empty()) weigh();
   }
 
@@ -67,7 +69,7 @@ class ExactAttend {
     std::vector<Index> keys;
   };
 
-  void group_keys(Index keys, const ExactColumns& term_of, const ExactColumns& bias_of) {
+  void group_keys(Index keys, const ExactColumns& term_of, const ExactColumns& bias_of, const ExactColumns& source_of) {
     std::vector<Sight> sight(keys);
     attend_.sight(row_, sight);
     std::map<std::pair<Rational, Rational>, std::size_t> places;
@@ -80,11 +82,14 @@ class ExactAttend {
         poisoned_ = (factor_ * term + bias).special() != -INFINITY;
         continue;
       }
+      const auto place_of = [&](const Real& a, const Real& b) {
+        return a.is_exact() && a.special() == 0 && b.is_exact()
+                   ? places.try_emplace({a.base(), b.base()}, groups_.size()).first->second
+                   : groups_.size();
+      };
+      std::size_t place = source_of ? place_of(source_of(key), bias) : 0;
       if (factor_.is_exact()) bias = factor_ * std::exchange(term, Real()) + bias;
-      const std::size_t place =
-          term.is_exact() && bias.is_exact()
-              ? places.try_emplace({term.base(), bias.base()}, groups_.size()).first->second
-              : groups_.size();
+      if (!source_of) place = place_of(term, bias);
       if (place == groups_.size()) groups_.push_back({std::move(term), std::move(bias)});
       groups_[place].keys.push_back(key);
     }
@@ -246,10 +251,14 @@ ExactColumns define(const Formula& formula, const Node& attend, Definition& defi
   };
   const Node& products = formula.nodes()[attend.arguments[0]];
   const auto* scores = std::get_if<Scores>(&products.primitive);
+  const auto* capped = std::holds_alternative<primitive::Cap>(products.primitive)
+                           ? std::get_if<Scores>(&formula.nodes()[products.arguments[0]].primitive)
+                           : nullptr;
   const auto& form = std::get<Attend>(attend.primitive);
   const auto exact = std::make_shared<const ExactAttend>(
       form, row, products.width, scores != nullptr ? scale_of(*scores, bits) : Real(1),
-      scores != nullptr ? dots_of(*scores, row) : argument(0), argument(1), bits);
+      scores != nullptr ? dots_of(*scores, row) : argument(0), argument(1),
+ capped != nullptr ? dots_of(*capped, row) : nullptr, bits);
   return [exact, lse = form.lse](Index column) { return lse ? exact->lse() : exact->y(column); };
 }
 

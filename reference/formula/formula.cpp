@@ -66,6 +66,8 @@ Term operator+(Term a, double constant) {
 }
 Term operator-(Term a, Term b) { return a + -b; }
 Term operator*(Term a, Term b) { return a.formula->add(primitive::Multiply{}, a.width(), {a, b}); }
+Term operator/(Term a, Term b) { return a.formula->add(primitive::Divide{}, a.width(), {a, b}); }
+Term sum(Term x) { return x.formula->add(primitive::Sum{}, 1, {x}); }
 
 Term columns(Term x, Index first, Index count, Index step) {
   return x.formula->add(

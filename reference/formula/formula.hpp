@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "reference/formula/attend.hpp"
+#include "reference/formula/bag.hpp"
 #include "reference/formula/product.hpp"
 
 // An operation on one set of inputs, as a graph of primitives. Every node is a matrix, and all have
@@ -60,6 +61,25 @@ struct Wave {
   bool cosine;
 };
 struct Cumsum {};
+// Exact numbers that no tensor holds as they stand, such as a bag's length or a padded row.
+struct Tabulated {
+  std::string_view name;
+  std::function<void(Index row, std::span<double>)> fill;
+  // A kernel that works them out errs by this many roundings of 1. Null means none.
+  std::function<double(Index row)> roundings;
+};
+// Its first argument in the rows for which this holds, and otherwise its second.
+struct Choose {
+  std::function<bool(Index row)> takes_first;
+};
+struct Divide {};
+struct Root {};
+// One column: the sum of its argument's row.
+struct Sum {};
+// limit * tanh(x / limit)
+struct Cap {
+  double limit;
+};
 
 }  // namespace primitive
 
@@ -68,7 +88,7 @@ using Primitive =
                  primitive::Negate, primitive::Add, primitive::Multiply, primitive::Finite,
                  primitive::Storable, primitive::Softmax, primitive::Normalise,
                  primitive::Activation, primitive::Wave, primitive::Cumsum, primitive::Product,
-                 primitive::Scores, primitive::Attend>;
+                 primitive::Scores, primitive::Attend, primitive::Tabulated, primitive::Choose, primitive::Divide, primitive::Root, primitive::Sum, primitive::Cap, primitive::Bag>;
 
 struct Node {
   Primitive primitive;
@@ -143,6 +163,8 @@ Term operator+(Term a, Term b);
 Term operator+(Term a, double constant);
 Term operator-(Term a, Term b);
 Term operator*(Term a, Term b);
+Term operator/(Term a, Term b);
+Term sum(Term x);
 // `count` of x's columns, `step` apart.
 Term columns(Term x, Index first, Index count, Index step = 1);
 inline Term finite(Term x) { return x.then(primitive::Finite{}); }

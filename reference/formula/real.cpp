@@ -150,6 +150,11 @@ Real logistic(const Real& x, mpfr_prec_t bits) {
   return small * reciprocal(Real(1) + small, bits);
 }
 
+Real capped(const Real& x, double limit, mpfr_prec_t bits) {
+  if (x.special() != 0) return Real(std::isnan(x.special()) ? NAN : x.sign() * limit);
+  return (logistic(x * Real(2 / Rational(limit)), bits) * Real(2) - Real(1)) * Real(limit);
+}
+
 Real normal_cdf(const Real& x, mpfr_prec_t bits) {
   if (is_zero(x)) return Real(0.5);
   if (x.sign() > 0) return Real(1) - normal_cdf(-x, bits);

@@ -48,6 +48,8 @@ Real sqrt(const Real& x, mpfr_prec_t bits);
 Real sine_or_cosine(const Real& x, bool cosine, mpfr_prec_t bits);
 // 1 / (1 + exp(-x))
 Real logistic(const Real& x, mpfr_prec_t bits);
+// limit * tanh(x / limit), for any x.
+Real capped(const Real& x, double limit, mpfr_prec_t bits);
 Real normal_cdf(const Real& x, mpfr_prec_t bits);
 // theta^(-i/n)
 Real frequency(double theta, Index i, Index n, mpfr_prec_t bits);

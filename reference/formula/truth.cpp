@@ -26,23 +26,13 @@ TrueTensor in_tensor_order(const Formula& formula, Index width, const TrueTensor
   return truth;
 }
 
-class Truths {
- public:
-  Truths(const Formula& formula, std::span<const OutputType> types) : formula_(formula) {
-    for (const auto& [dtype, shape] : types) builders_.emplace_back(dtype, shape);
-  }
-
-  bool is_empty() const {
-    return std::ranges::all_of(builders_, [](const TruthBuilder& y) { return y.size() == 0; });
-  }
-
   // Without an estimator every element is open.
-  void round_row(Index row, const Estimator* estimator) {
+  void round_row(const Formula& formula, Index row, const Estimator* estimator, std::span<TruthBuilder* const> outputs) {
     std::map<mpfr_prec_t, Definition> definitions;
-    for (std::size_t i = 0; i < builders_.size(); ++i) {
-      TruthBuilder& y = builders_[i];
-      const int node = formula_.outputs()[i].node;
-      const Index width = formula_.nodes()[node].width;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      TruthBuilder& y = *outputs[i];
+      const int node = formula.outputs()[i].node;
+      const Index width = formula.nodes()[node].width;
       const bool in_runs = estimator != nullptr && y.format().dtype != DType::f64;
       std::vector<Index> open(in_runs ? 0 : width);
       std::iota(open.begin(), open.end(), 0);
@@ -62,12 +52,24 @@ class Truths {
       for (const Index column : open)
         y.set(row * width + column, round_real(
                                         [&](mpfr_prec_t bits) {
-                                          return definitions.try_emplace(bits, formula_, row, bits)
+                                          return definitions.try_emplace(bits, formula, row, bits)
                                               .first->second.at(node, column);
                                         },
                                         y.format()));
     }
   }
+
+class Truths {
+ public:
+  Truths(const Formula& formula, std::span<const OutputType> types) : formula_(formula) {
+    for (const auto& [dtype, shape] : types) outputs_.push_back(&builders_.emplace_back(dtype, shape));
+  }
+
+  bool is_empty() const {
+    return std::ranges::all_of(builders_, [](const TruthBuilder& y) { return y.size() == 0; });
+  }
+
+  std::span<TruthBuilder* const> outputs() const { return outputs_; }
 
   std::vector<TrueTensor> finish() && {
     std::vector<TrueTensor> truths;
@@ -83,6 +85,7 @@ class Truths {
  private:
   const Formula& formula_;
   std::deque<TruthBuilder> builders_;
+  std::vector<TruthBuilder*> outputs_;
 };
 
 }  // namespace
@@ -95,17 +98,30 @@ std::vector<TrueTensor> truths_of(const Formula& formula, std::span<const Output
     Estimator estimator(formula, rules);
     for (Index row = first; row < end; ++row) {
       estimator.evaluate(row);
-      truths.round_row(row, &estimator);
+      round_row(formula, row, &estimator, truths.outputs());
     }
   });
   return std::move(truths).finish();
+}
+
+void round_rows(const Formula& formula, std::span<const Index> rows,
+                std::span<TruthBuilder* const> outputs) {
+  if (rows.empty()) return;
+  const std::vector<EstimateRow> rules = estimates_of(formula);
+  for_each_block(std::ssize(rows), 8, [&](Index first, Index end) {
+    Estimator estimator(formula, rules);
+    for (const Index row : rows.subspan(first, end - first)) {
+      estimator.evaluate(row);
+      round_row(formula, row, &estimator, outputs);
+    }
+  });
 }
 
 std::vector<TrueTensor> truths_by_definition(const Formula& formula,
                                              std::span<const OutputType> types) {
   Truths truths(formula, types);
   for_each_index(truths.is_empty() ? 0 : formula.rows(),
-                 [&](Index row) { truths.round_row(row, nullptr); });
+                 [&](Index row) { round_row(formula, row, nullptr, truths.outputs()); });
   return std::move(truths).finish();
 }
 

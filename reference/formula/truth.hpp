@@ -5,6 +5,8 @@
 
 namespace lastbit {
 
+class TruthBuilder;
+
 struct OutputType {
   DType dtype;
   Shape shape;
@@ -14,7 +16,11 @@ struct OutputType {
 // rounded from its estimate if that decides it, and otherwise from the definition.
 std::vector<TrueTensor> truths_of(const Formula& formula, std::span<const OutputType> types);
 
-// The same from the definition alone, which is slow.
+// Sets just those rows of each output, for a fast path that has left them open.
+void round_rows(const Formula& formula, std::span<const Index> rows,
+                std::span<TruthBuilder* const> outputs);
+
+// As truths_of(), from the definition alone, which is slow.
 std::vector<TrueTensor> truths_by_definition(const Formula& formula,
                                              std::span<const OutputType> types);
 

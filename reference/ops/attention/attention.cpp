@@ -9,9 +9,11 @@
 #include "reference/core/vectorised.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/ops/attention/definition.hpp"
+#include "reference/ops/attention/featured.hpp"
 #include "reference/ops/attention/key_run.hpp"
 #include "reference/ops/attention/precise.hpp"
 #include "reference/ops/attention/ties.hpp"
+#include "reference/ops/attention/whole_head.hpp"
 
 namespace lastbit {
 namespace {
@@ -20,11 +22,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 // The scores of a tile of rows and a run of keys stay in the cache.
 constexpr Index tile_rows = 192;
 constexpr Index run_keys = 256;
-
-Constant scale_of(const AttentionProblem& problem) {
-  if (problem.scale) return {*problem.scale, 0};
-  return constant_from(sqrt(BigInterval(Rational(1) / static_cast<double>(problem.depth()), 128)));
-}
 
 // The square of a 16-bit value is exact in double.
 LASTBIT_VECTORISED void measure_columns(MatrixView<const double> values, double* __restrict largest,
@@ -318,9 +315,10 @@ void solve(Queries queries) {
 }  // namespace
 
 AttentionTruth attention(const AttentionProblem& problem) {
+  if (!problem.is_plain()) return featured_attention(problem);
   AttentionBuilder truth(problem);
   if (truth.lse.size() == 0) return std::move(truth).finish();
-  const Constant scale = scale_of(problem);
+  const Constant scale = precise_scale(problem);
   const Index heads = problem.batches() * problem.key_heads();
   const Index rows_per_head = truth.lse.size() / heads;
   // Each task decodes its head anew, so it takes many rows, if that leaves work for other threads.

@@ -55,6 +55,11 @@ struct AttentionProblem {
   Window window;
   // Places a window as bottom_right does even when `causal` is none, as FlashAttention does.
   bool window_from_end = false;
+  const Tensor* k_scale = nullptr;
+  const Tensor* v_scale = nullptr;
+  const Tensor* alibi_slopes = nullptr;
+  const Tensor* sinks = nullptr;
+  std::optional<double> softcap;
 
   // These hold for a valid problem.
   Index batches() const { return q.extent(0); }
@@ -63,6 +68,14 @@ struct AttentionProblem {
   Index queries() const { return q.extent(2); }
   Index keys() const { return k.extent(2); }
   Index depth() const { return q.extent(3); }
+  Index value_depth() const { return v.extent(3); }
+  // Whether it has none of the five above, and k and v have q's format and head size.
+  bool is_plain() const;
+  // Of k_scale or v_scale, for a key head that counts through the batches.
+  double scale_at(const Tensor* scales, Index head) const;
+  double slope_of(const QueryRow& row) const;
+  // ALiBi's term, which is exact, for as many keys as `out` holds.
+  void alibi_from(const QueryRow& row, Index first_key, std::span<double> out) const;
   Index key_head(Index head) const { return head / (query_heads() / key_heads()); }
   // The row of y or element of lse at that row-major position.
   QueryRow row_at(Index flat) const {
@@ -79,6 +92,7 @@ struct AttentionProblem {
   void key_biases_from(const QueryRow& row, Index first_key, std::span<double> out) const;
 };
 
+// Of a plain problem.
 const Signature& attention_signature();
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const AttentionProblem& problem);

@@ -6,6 +6,8 @@
 
 #include "reference/exact/parallel.hpp"
 #include "reference/exact/rounding.hpp"
+#include "reference/formula/truth.hpp"
+#include "reference/ops/attention/formula.hpp"
 
 namespace lastbit {
 namespace {
@@ -170,6 +172,13 @@ std::optional<TrueValue> ExactRow::lse(const Format& format) {
 
 AttentionTruth attention_by_definition(const AttentionProblem& problem) {
   AttentionBuilder truth(problem);
+  if (!problem.is_plain()) {
+    const std::array<OutputType, 2> types = {
+        {{problem.q.dtype(), validate(problem)},
+         {truth.lse.format().dtype, {problem.batches(), problem.query_heads(), problem.queries()}}}};
+    std::vector<TrueTensor> both = truths_by_definition(attention_formula(problem), types);
+    return {std::move(both[0]), std::move(both[1])};
+  }
   for_each_index(truth.lse.size(), [&](Index flat) {
     ExactRow row(problem, problem.row_at(flat));
     truth.lse.set(flat, row.lse(truth.lse.format()));

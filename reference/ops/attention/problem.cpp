@@ -4,64 +4,63 @@
 #include "reference/core/error.hpp"
 #include "reference/ops/attention/attention.hpp"
 #include "reference/ops/attention/broadcast_row.hpp"
+#include "reference/ops/attention/signature.hpp"
 
 namespace lastbit {
 
-const Signature& attention_signature() {
-  using enum AxisRole;
-  constexpr std::string_view scores = "B Hq Sq Sk";
-  static const Signature signature = {
-      .axes = {{"B", batch},
-               {.name = "Hq", .role = independent, .multiple_of = "Hkv", .noun = "heads"},
-               {"Hkv", independent},
-               {"Sq", positional},
-               {"Sk", reduced},
-               {"D", reduced, 1}},
-      .inputs = {{"q", "B Hq Sq D", types::wide()},
-                 {.name = "k", .axes = "B Hkv Sk D", .type_of = "q"},
-                 {.name = "v", .axes = "B Hkv Sk D", .type_of = "q"},
-                 {.name = "mask",
-                  .axes = scores,
-                  .types = {DType::boolean},
-                  .optional = true,
-                  .broadcasts = true},
-                 {.name = "bias",
-                  .axes = scores,
-                  .types = types::floats(),
-                  .optional = true,
-                  .broadcasts = true},
-                 {.name = "kv_start",
-                  .axes = "B",
-                  .types = types::counts(),
-                  .optional = true,
-                  .counts = "Sk"},
-                 {.name = "kv_end",
-                  .axes = "B",
-                  .types = types::counts(),
-                  .optional = true,
-                  .counts = "Sk"}},
-      .outputs = {{"y", "B Hq Sq D", "q"},
-                  {.name = "lse",
-                   .axes = "B Hq Sq",
-                   .type = "q",
-                   .at_least = DType::f32,
-                   .optional = true}}};
-  return signature;
+namespace {
+
+// Of a tensor that broadcasts to two axes.
+double broadcast_at(const Tensor& tensor, Index row, Index column) {
+  const Index columns = tensor.rank() == 0 ? 1 : tensor.extent(-1);
+  return tensor.at((tensor.size() == columns ? 0 : row * columns) + (columns == 1 ? 0 : column));
 }
 
+}  // namespace
+
+const Signature& attention_signature() { return attention_signature(AttentionLayout()); }
+
 Shape validate(const AttentionProblem& problem) {
-  attention_signature().bind({{"q", &problem.q},
-                              {"k", &problem.k},
-                              {"v", &problem.v},
-                              {"mask", problem.mask},
-                              {"bias", problem.bias},
-                              {"kv_start", problem.kv_start},
-                              {"kv_end", problem.kv_end}});
+  const NamedInputs given = {{"q", &problem.q},
+                             {"k", &problem.k},
+                             {"v", &problem.v},
+                             {"mask", problem.mask},
+                             {"bias", problem.bias},
+                             {"kv_start", problem.kv_start},
+                             {"kv_end", problem.kv_end},
+                             {"k_scale", problem.k_scale},
+                             {"v_scale", problem.v_scale},
+                             {"alibi_slopes", problem.alibi_slopes},
+                             {"sinks", problem.sinks}};
+  const BoundAxes bound = attention_signature(AttentionLayout::of(given, false, false)).bind(given);
+  check_attention_features(given, problem.softcap);
   if (problem.scale && !std::isfinite(*problem.scale))
     reject("scale must be finite, not {}", *problem.scale);
   if (problem.window.left < -1 || problem.window.right < -1)
     reject("window [{}, {}] has a side below -1", problem.window.left, problem.window.right);
-  return problem.q.shape();
+  return bound.shape_of("y");
+}
+
+bool AttentionProblem::is_plain() const {
+  return k_scale == nullptr && v_scale == nullptr && alibi_slopes == nullptr && sinks == nullptr &&
+         !softcap && k.dtype() == q.dtype() && value_depth() == depth();
+}
+
+double AttentionProblem::scale_at(const Tensor* scales, Index head) const {
+  return scales == nullptr ? 1 : broadcast_at(*scales, head / key_heads(), head % key_heads());
+}
+
+double AttentionProblem::slope_of(const QueryRow& row) const {
+  return alibi_slopes == nullptr ? 0 : broadcast_at(*alibi_slopes, row.batch, row.head);
+}
+
+// A float times a distance below 2^29 is exact.
+void AttentionProblem::alibi_from(const QueryRow& row, Index first_key,
+                                  std::span<double> out) const {
+  const double slope = slope_of(row);
+  const Index centre = row.query + stored_keys(row.batch).end - queries() - first_key;
+  for (Index j = 0; j < std::ssize(out); ++j)
+    out[j] = 0 - slope * static_cast<double>(std::abs(centre - j));
 }
 
 KeyRange AttentionProblem::stored_keys(Index batch) const {
