@@ -22,16 +22,18 @@ target_link_libraries(lastbit_conformance
     tomlplusplus::tomlplusplus PkgConfig::highway PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 
 # Code that does little arithmetic compiles in two thirds of the time at -O1.
-list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits|recipes|explain|variety)\\.cpp$|/ops/fused/|/(gemm/gemm|quantize/quantize|formula/operation)\\.cpp$")
+list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits|recipes|explain|variety)\\.cpp$|/ops/(fused|jagged)/|/attention/(merge|serve)\\.cpp$|/(gemm/gemm|quantize/quantize|formula/operation)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # GCC vectorises the bounds' inner loops only at -O3.
 set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
   ops/attention/bound.cpp
   ops/attention/key_head.cpp ops/attention/row_block.cpp
+  ops/attention/gradient_bound.cpp
   ops/attention/head_sums.cpp ops/fp8_gemm/bound.cpp ops/fp8_gemm/magnitudes.cpp
   ops/fp8_gemm/terms.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/product_model.cpp
-  formula/attend_rule.cpp formula/attention_model.cpp
+  formula/attend_rule.cpp formula/attention_model.cpp formula/bag_rule.cpp
+  ops/attention/gradient_errors.cpp
   formula/product_rule.cpp formula/row_rules.cpp formula/row_sums.cpp ops/quantize/bound.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 

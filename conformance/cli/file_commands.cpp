@@ -37,8 +37,9 @@ void name_what_is_left_out(const Selection& selection, const std::vector<Recipe>
         left_out[designs.operation->name].insert(design);
   for (const auto& [op, designs] : left_out)
     for (const std::string& design : designs)
-      fmt::print(stderr, "{} has no case of {}, which looks for {}\n", op, design,
-                 fault_sought_by(op, design));
+      fmt::print(stderr, "{} has no case of {}, which looks for {}{}\n", op, design,
+                 fault_sought_by(op, design),
+                 design == large_offsets ? ": its files would take gigabytes" : "");
 }
 
 int write_cases(const Options& options) {

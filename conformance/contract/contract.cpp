@@ -69,6 +69,12 @@ void read_arithmetic(TomlTable& top, Contract& contract) {
   });
 }
 
+void read_dequantize(TomlTable& table, std::optional<DType>& format) {
+  const Names names = {"none", "f16", "bf16"};
+  if (std::size_t chosen = 0; table.choose("dequantize", chosen, names))
+    format = dtype_named(names[chosen]);
+}
+
 void read_gemm(TomlTable& table, Contract::Gemm& gemm) {
   table.read("promotion_interval", gemm.promotion_interval, 0, Index{1} << 40);
   table.read("rounding_interval", gemm.rounding_interval, 0, Index{1} << 40);
@@ -80,8 +86,7 @@ void read_gemm(TomlTable& table, Contract::Gemm& gemm) {
     gemm.scales_operands = chosen == 1;
     gemm.rescales_running_sum = chosen == 2;
   }
-  if (const Names names = {"none", "f16", "bf16"}; table.choose("dequantize", chosen, names))
-    gemm.dequantize = dtype_named(names[chosen]);
+  read_dequantize(table, gemm.dequantize);
 }
 
 void read_operations(TomlTable& top, Contract& contract) {
@@ -112,6 +117,14 @@ void read_operations(TomlTable& top, Contract& contract) {
     table.choose("empty_row", attention.empty_row_is_mean, {"zero", "mean"});
     table.read("empty_lse", attention.empty_lse);
     table.choose("window_anchor", attention.window_from_end, {"start", "end"});
+    read_dequantize(table, attention.dequantize);
+    table.read("rounding_interval", attention.rounding_interval, 0, Index{1} << 40);
+    table.choose("alibi_lse", attention.ignores_alibi_lse, {"exact", "ignored"});
+  });
+  top.table("embedding", [&](TomlTable& table) {
+    read_dequantize(table, contract.embedding.dequantize);
+    table.choose("update_rounding", contract.embedding.stochastic_update,
+                 {"nearest", "stochastic"});
   });
 }
 

@@ -85,6 +85,9 @@ struct Contract {
     bool empty_row_is_mean = false;
     std::vector<double> empty_lse = {-std::numeric_limits<double>::infinity()};
     bool window_from_end = false;
+    std::optional<DType> dequantize;
+    Index rounding_interval = 0;
+    bool ignores_alibi_lse = false;
   } attention;
 
   bool intermediates_in_compute = false;
@@ -95,6 +98,11 @@ struct Contract {
     double amax_floor = 0;
     double scale_floor = 0;
   } quantize;
+
+  struct Embedding {
+    std::optional<DType> dequantize;
+    bool stochastic_update = false;
+  } embedding;
 
   // False if any of its matrix units rests on no captured data.
   bool verified() const {

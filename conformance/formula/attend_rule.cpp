@@ -29,7 +29,7 @@ using primitive::Scores;
 
 // Whether a finite one may become an infinity as an operand.
 bool any_overflows(const AttentionModel& model, std::span<const double> operands) {
-  return model.has_tf32_operands() && std::ranges::any_of(operands, [&](double value) {
+  return model.narrows_operands() && std::ranges::any_of(operands, [&](double value) {
            return is_finite(value) && std::abs(value) >= model.operand_overflow();
          });
 }
@@ -47,7 +47,8 @@ struct Attending {
   const Attend& attend = std::get<Attend>(site.node.primitive);
   const Scores* scores = scores_behind(site.formula, site.node);
   Index keys = site.formula.nodes()[site.node.arguments[0]].width;
-  AttentionModel model = AttentionModel(site.arithmetic.contract, site.arithmetic.input.dtype, 1)
+  AttentionModel model = AttentionModel(site.arithmetic.contract, site.arithmetic.input.dtype, 1,
+                                        attend.values.scale_of != nullptr, attend.rounds_weights)
                              .given_product_errors();
 
   std::vector<Sight> sight_of(Index row) const {
@@ -154,7 +155,7 @@ class AttendedRow {
     at_.scores->read_query(row_, line);
     finite_query_ = std::ranges::all_of(line, is_finite);
     operands_overflow_ = any_overflows(model_, line);
-    for (Index key = 0; model_.has_tf32_operands() && key < at_.keys; ++key) {
+    for (Index key = 0; model_.narrows_operands() && key < at_.keys; ++key) {
       if (is_finite(products.values[key] + products.errors[key])) continue;
       at_.scores->keys.read(row_, key, line);
       operands_overflow_ = operands_overflow_ || any_overflows(model_, line);
@@ -262,7 +263,8 @@ class AttendRule {
 }  // namespace
 
 BoundRow rule(const Scores& scores, const Site& site) {
-  const AttentionModel model(site.arithmetic.contract, site.arithmetic.input.dtype, scores.depth());
+  const AttentionModel model(site.arithmetic.contract, site.arithmetic.input.dtype, scores.depth(),
+                             scores.keys.scale_of != nullptr, true);
   return [&scores, model, keys = DecodedLines(scores.keys)](Index row, Arguments, Bounded y) {
     const double scale = std::abs(scores.rounded_scale());
     Row sizes(scores.depth());
@@ -274,9 +276,10 @@ BoundRow rule(const Scores& scores, const Site& site) {
       const double magnitude = model.magnitude_of(sizes, line);
       const bool overflows =
           model.product_may_overflow(magnitude, scale) || any_overflows(model, {line, room.size()});
-      y.errors[key] = !is_finite(y.values[key]) ? 0
-                      : overflows               ? excused
-                                                : model.product_error(scale * magnitude);
+      y.errors[key] =
+          !is_finite(y.values[key]) || (y.values[key] == 0 && scores.keys.line_of(row, key) < 0) ? 0
+          : overflows ? excused
+                      : model.product_error(scale * magnitude);
     }
   };
 }

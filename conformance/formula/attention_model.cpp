@@ -38,20 +38,35 @@ LASTBIT_VECTORISED double sum_of_magnitudes(std::span<const double> sizes, const
 }  // namespace
 
 AttentionModel::AttentionModel(const Contract& contract, DType input, Index depth)
-    : depth_(depth), precision_(contract, input, contract.attention.compute) {
+    : AttentionModel(contract, input, depth, false, true) {}
+
+AttentionModel::AttentionModel(const Contract& contract, DType input, Index depth, bool scaled,
+                               bool rounds_weights)
+    : depth_(depth),
+      precision_(contract, input, contract.attention.compute),
+      tf32_(contract.attention.tf32_operands && input == DType::f32 && rounds_weights),
+      spare_steps_(scaled ? 6 : 4) {
   const Format& format = format_of(input);
   const bool half = format.bits() == 16;
   // TF32 keeps 10 fraction bits of each operand, and may truncate to them. A subnormal loses as
   // much as the smallest normal does, and rounding may take the largest values to infinity.
-  const bool tf32 = contract.attention.tf32_operands && input == DType::f32;
-  const double u_operand = tf32 ? 0x1p-10 : 0;
-  operand_overflow_ = tf32 ? 0x1.ffep127 : INFINITY;
-  unit_ = half && contract.half_unit ? &*contract.half_unit : nullptr;
-  operand_floor_ = unit_ != nullptr || tf32 ? format.min_normal() : 0;
-  u_p_ = std::max({format.unit_roundoff(), precision_.u_c, u_operand});
+  const double u_operand = tf32_ ? 0x1p-10 : 0;
+  operand_overflow_ = tf32_ ? 0x1.ffep127 : INFINITY;
+  unit_ = half && rounds_weights && contract.half_unit ? &*contract.half_unit : nullptr;
+  operand_floor_ = unit_ != nullptr || tf32_ ? format.min_normal() : 0;
+  u_p_ = std::max({rounds_weights ? format.unit_roundoff() : 0, precision_.u_c, u_operand});
+  if (scaled && contract.attention.dequantize) {
+    const Format& narrow = format_of(*contract.attention.dequantize);
+    u_dequantized_ = narrow.unit_roundoff();
+    operand_floor_ = std::max(
+        operand_floor_, narrow.min_normal() /
+                            (contract.subnormals == Subnormals::flush_inputs ? u_dequantized_ : 1));
+    operand_overflow_ = narrow.max;
+  }
 
   const bool gradual = input == DType::f16 && contract.subnormals != Subnormals::flush_inputs;
   w_ = gradual ? 0x1p-25 : std::max(format.min_normal(), precision_.compute.min_normal());
+  if (!rounds_weights) w_ = precision_.compute.min_normal();
   const double u_scores = contract.attention.scores == Working::automatic
                               ? 0
                               : resolve(contract.attention.scores, input, format).unit_roundoff();
@@ -65,7 +80,7 @@ AttentionModel::AttentionModel(const Contract& contract, DType input, Index dept
     scaled_query_floor_ = scores.min_normal() / (flushes ? u_scores : 1);
   }
   u_query_ = u_operand + u_scores;
-  score_errors_ = {.per_magnitude = sum_factor(depth) + u_scores + 2 * u_operand,
+  score_errors_ = {.per_magnitude = sum_factor(depth) + u_scores + 2 * u_operand + u_dequantized_,
                    .per_size = 4 * precision_.u_c,
                    .per_biased_score = u_scores,
                    .of_exp = std::max(4 * precision_.u_c, half ? 0x1p-12 : 0)};
@@ -86,12 +101,12 @@ AttentionModel AttentionModel::given_product_errors() const {
   return model;
 }
 
-// The 4 is for scaling, and for the steps that turn the sum into a weight or a quotient.
+// The spare steps are for scaling, and for turning the sum into a weight or a quotient.
 double AttentionModel::sum_factor(Index terms) const {
   const double plain = static_cast<double>(terms) * precision_.u_a;
   const double on_unit =
       unit_ != nullptr ? unit_error_factor(*unit_, precision_.accumulator, terms, 0) : 0;
-  return std::max(plain, on_unit) + 4 * precision_.u_a;
+  return std::max(plain, on_unit) + spare_steps_ * precision_.u_a;
 }
 
 std::optional<RowErrors> AttentionModel::errors_of(const std::optional<OrdinarySums>& sums) const {
@@ -119,7 +134,7 @@ double AttentionModel::lse_bound(double log_growth, Index keys, double lse) cons
 
 // The numerator and the denominator would lean in opposite directions, so one of them counts.
 ValueError AttentionModel::leaning_value_error(Index n) const {
-  return {sum_factor(n), sum_factor(n) * operand_floor_ + w_,
+  return {sum_factor(n) + u_dequantized_, sum_factor(n) * operand_floor_ + w_,
           static_cast<double>(n + 4) * precision_.tiny};
 }
 

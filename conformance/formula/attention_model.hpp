@@ -104,6 +104,10 @@ class AttentionModel {
   static constexpr float least_narrow = 0x1p-50F;
 
   AttentionModel(const Contract& contract, DType input, Index depth);
+  // `scaled` keys or values have scales of their own. Weights that are not rounded meet no matrix
+  // unit.
+  AttentionModel(const Contract& contract, DType input, Index depth, bool scaled,
+                 bool rounds_weights);
 
   // |q| as it counts in sum|q*k|, and that sum.
   void raise_query(std::span<double> query, double scale) const;
@@ -149,7 +153,8 @@ class AttentionModel {
   // One rounding of a weight as it meets v, and one of q where it is narrowed.
   double weight_roundoff() const { return u_p_; }
   double query_roundoff() const { return u_query_; }
-  bool has_tf32_operands() const { return std::isfinite(operand_overflow_); }
+  bool has_tf32_operands() const { return tf32_; }
+  bool narrows_operands() const { return std::isfinite(operand_overflow_); }
   const Format& compute() const { return precision_.compute; }
 
  private:
@@ -163,6 +168,9 @@ class AttentionModel {
   double operand_floor_;
   double operand_overflow_;
   double scaled_query_floor_ = 0;
+  bool tf32_;
+  double spare_steps_;
+  double u_dequantized_ = 0;
   double u_p_;
   double u_query_;
   double w_;

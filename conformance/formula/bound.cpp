@@ -37,7 +37,7 @@ bool only_moves(const Primitive& kind) {
   using namespace primitive;
   return std::holds_alternative<Arrange>(kind) || std::holds_alternative<Pick>(kind) ||
          std::holds_alternative<Negate>(kind) || std::holds_alternative<Finite>(kind) ||
-         std::holds_alternative<Storable>(kind);
+         std::holds_alternative<Storable>(kind) || std::holds_alternative<Choose>(kind);
 }
 
 // The first node whose rule differs for the bias test, or the number of nodes.
@@ -126,8 +126,9 @@ void fill_bounds(const Formula& formula, Arithmetic arithmetic, Allowances& allo
     leans.emplace(formula, arithmetic);
     y.lean = zeroed_vector<double>(y.bound.size());
   }
-  // A product's rule reads its operands itself, and its values are costly.
-  const bool needs_values = formula.nodes().size() > 1 || !formula.has<primitive::Product>();
+  // A product's rule and a bag's read their operands themselves, and their values are costly.
+  const bool needs_values = formula.nodes().size() > 1 ||
+                            !(formula.has<primitive::Product>() || formula.has<primitive::Bag>());
   const auto estimates = needs_values ? estimates_of(formula) : std::vector<EstimateRow>();
   for_each_block(formula.rows(), formula.rows_in_a_task(), [&](Index begin, Index end) {
     Estimator estimator(formula, estimates);

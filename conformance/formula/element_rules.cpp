@@ -97,9 +97,7 @@ BoundRow rule(const primitive::Storable&, const Site& site) {
   const Format& format = arithmetic.input;
   // On average a rounding loses under half of its bound.
   const double u = format.unit_roundoff() / (arithmetic.for_expected ? 2 : 1);
-  const double underflow = arithmetic.contract.subnormals == Subnormals::flush_inputs
-                               ? format.min_normal()
-                               : std::max(format.min_subnormal() / 2, flushed_below);
+  const double underflow = arithmetic.underflow_in(format);
   if (!arithmetic.for_lean)
     return of_one([=, most = format.max](double value, double error) {
       const double size = finite_size(value) + error;
@@ -118,7 +116,7 @@ BoundRow rule(const primitive::Storable&, const Site& site) {
 // activation has a slope above 1.2. A kernel may halve last, which overflows past half the range.
 BoundRow rule(const primitive::Activation&, const Site& site) {
   const Arithmetic& arithmetic = site.arithmetic;
-  const double e_t = 16 * arithmetic.u_c + (arithmetic.contract.approximate_tanh ? 0x1p-11 : 0);
+  const double e_t = arithmetic.tanh_error();
   return of_one([=, most = arithmetic.compute.max / 2,
                  least = std::max(flushed_below, arithmetic.tiny)](double value, double error) {
     const double size = finite_size(value) + error;
@@ -140,6 +138,59 @@ BoundRow rule(const primitive::Wave& wave, const Site& site) {
     each(y.size, [y, u, position = arguments[0].values[0], rates = per_position.data()](Index i) {
       y.errors[i] = std::min(position * rates[i], 2.0) + 16 * u;
     });
+  };
+}
+
+BoundRow rule(const primitive::Tabulated& table, const Site& site) {
+  return [&table, u = site.arithmetic.u_c](Index row, Arguments, Bounded y) {
+    std::fill_n(y.errors, y.size, table.roundings ? u * table.roundings(row) : 0);
+  };
+}
+
+BoundRow rule(const primitive::Choose& choice, const Site&) {
+  return [&](Index row, Arguments arguments, Bounded y) {
+    std::copy_n(arguments[choice.takes_first(row) ? 0 : 1].errors, y.size, y.errors);
+  };
+}
+
+// The quotient is largest where the divisor is least. A rough reciprocal and a product add 4 u_c.
+BoundRow rule(const primitive::Divide&, const Site& site) {
+  return [u = site.arithmetic.u_c, least = std::max(flushed_below, site.arithmetic.tiny)](
+             Index, Arguments arguments, Bounded y) {
+    each(y.size, [=, a = arguments[0], b = arguments[1]](Index i) {
+      const double size = finite_size(y.values[i]);
+      const double divisor = std::abs(b.values[i]) - b.errors[i];
+      const double given = (a.errors[i] + size * b.errors[i]) / divisor;
+      y.errors[i] = std::isnan(b.values[i]) ? 0
+                    : divisor > least       ? given + 4 * u * (size + given) + least
+                                            : excused;
+    });
+  };
+}
+
+// The root is concave, so it moves most downward, and never by more than the root of the error.
+BoundRow rule(const primitive::Root&, const Site& site) {
+  return of_one([u = site.arithmetic.u_c](double value, double error) {
+    const double size = finite_size(value);
+    const double given =
+        error >= size ? std::sqrt(error) : error / (std::sqrt(size) + std::sqrt(size - error));
+    return given + 4 * u * (std::sqrt(size) + given);
+  });
+}
+
+// The slope is 1 - tanh^2, and grows at most by e^2t over a distance of t limits. The quotient and
+// the product cost 8 u_c of the limit.
+double error_of_cap(const Arithmetic& arithmetic, double limit, double capped, double error) {
+  const double share = finite_size(capped) / limit;
+  const double reach = 2 * error / limit;
+  const double slope = reach < 1 ? std::min(1.0, (1 - share * share + 0x1p-50) / (1 - reach)) : 1;
+  return slope * error + limit * (arithmetic.tanh_error() * share + 8 * arithmetic.u_c);
+}
+
+BoundRow rule(const primitive::Cap& cap, const Site& site) {
+  return [&cap, &arithmetic = site.arithmetic](Index, Arguments arguments, Bounded y) {
+    for (Index i = 0; i < y.size; ++i)
+      y.errors[i] = error_of_cap(arithmetic, cap.limit, y.values[i], arguments[0].errors[i]);
   };
 }
 

@@ -107,6 +107,12 @@ std::optional<ExpectedError> expected_error_of(const std::shared_ptr<const Walke
     guess = guess_for(product->depth(), model.adder,
                       model.constants.factor + model.constants.of_result);
     at = std::bind_front(expected_at, model);
+  } else if (const auto* bag = std::get_if<primitive::Bag>(&node.primitive)) {
+    const Adder adder = walked->arithmetic.plain_adder();
+    guess = guess_for(2 * bag->most_entries, adder, adder.error_factor(2 * bag->most_entries + 4));
+    at = [bag, &arithmetic = walked->arithmetic](Index row, Index column) {
+      return expected_of_bag(*bag, arithmetic, row, column);
+    };
   } else if (std::holds_alternative<primitive::Cumsum>(node.primitive)) {
     const Adder adder = walked->arithmetic.plain_adder();
     guess = guess_for(node.width, adder, adder.error_factor(node.width + 1));
@@ -129,12 +135,14 @@ std::optional<ExpectedError> expected_error_of(const std::shared_ptr<const Walke
                        }};
 }
 
-// The length of the rows that a softmax or a norm adds up, or 0 if the formula has neither.
+// The length of the longest sum of a softmax, a norm or a bag, or 0 if the formula has none.
 Index reduced_length(const Formula& formula) {
   Index length = 0;
   for (const Node& node : formula.nodes())
-    if (std::holds_alternative<primitive::Softmax>(node.primitive) ||
-        std::holds_alternative<primitive::Normalise>(node.primitive))
+    if (const auto* bag = std::get_if<primitive::Bag>(&node.primitive))
+      length = std::max(length, bag->most_entries);
+    else if (std::holds_alternative<primitive::Softmax>(node.primitive) ||
+             std::holds_alternative<primitive::Normalise>(node.primitive))
       length = std::max(length, node.width);
   return length;
 }

@@ -45,6 +45,20 @@ std::string explain_product(const primitive::Product& product, Index row, Index 
       product.bias_at(of_b), segment->group);
 }
 
+std::string explain_bag(const primitive::Bag& bag, Index row, Index column) {
+  std::vector<primitive::Bag::Entry> entries;
+  bag.entries_of(row, entries);
+  return fmt::format(
+      "{} terms: {}\n", entries.size(), abridged(std::ssize(entries), " + ", [&](Index i) {
+        const auto [line, weight, divisor] = entries[i];
+        const double stored = bag.table->at(line * bag.width() + column);
+        return fmt::format(
+            "{}*{}{} (row {})", weight,
+            bag.scale != nullptr ? stored * bag.scale->at(line) + bag.bias->at(line) : stored,
+            divisor == 1 ? "" : fmt::format("/{}", divisor), line);
+      }));
+}
+
 std::string explain_input(std::string_view name, const Row& values, Index column) {
   const Index count = std::ssize(values);
   if (count == 1) return fmt::format("{} = {}\n", name, values[0]);
@@ -56,7 +70,11 @@ std::string explain_input(std::string_view name, const Row& values, Index column
 }  // namespace
 
 std::string by_formula::explain(const Case& problem, std::string_view output, Index flat) {
-  const Formula formula = operation_named(problem.op).formula(problem);
+  return explain_in(operation_named(problem.op).formula(problem), problem, output, flat);
+}
+
+std::string explain_in(const Formula& formula, const Case& problem, std::string_view output,
+                       Index flat) {
   const int own = std::ranges::find(formula.outputs(), output, &Formula::Output::name)->node;
   const auto [row, column] = formula.place_of(flat, formula.nodes()[own].width);
   std::string text;
@@ -66,6 +84,13 @@ std::string by_formula::explain(const Case& problem, std::string_view output, In
     if (const auto* pick = std::get_if<primitive::Pick>(&node.primitive))
       text += pick->column_of(row) < 0 ? "this row is ignored\n"
                                        : fmt::format("column {} is taken\n", pick->column_of(row));
+    if (const auto* bag = std::get_if<primitive::Bag>(&node.primitive))
+      text += explain_bag(*bag, row, column);
+    if (const auto* table = std::get_if<primitive::Tabulated>(&node.primitive)) {
+      Row values(node.width);
+      table->fill(row, values);
+      text += explain_input(table->name, values, column);
+    }
     const auto* input = std::get_if<primitive::Input>(&node.primitive);
     if (input == nullptr) continue;
     Row values(node.width);

@@ -16,8 +16,9 @@ void check_inputs(const Case& problem) {
 
 }  // namespace
 
-Truth by_formula::truth(const Case& problem) {
-  const Formula formula = formula_of(problem);
+Truth by_formula::truth(const Case& problem) { return truth_in(formula_of(problem), problem); }
+
+Truth truth_in(const Formula& formula, const Case& problem) {
   const std::vector<OutputSpec> specs = outputs_of(problem);
   std::vector<OutputType> types;
   for (const Formula::Output& output : formula.outputs()) {
@@ -54,6 +55,18 @@ Variation by_formula::vary(const Case& problem) {
             const int node =
                 std::ranges::find(formula.outputs(), name, &Formula::Output::name)->node;
             return formula.place_of(flat, formula.nodes()[node].width)[0] % 2 == 0;
+          }};
+}
+
+Variation vary_columns(const Case& problem) {
+  Case changed = problem;
+  Random random(0, "other columns");
+  Tensor& x = changed.inputs.at(std::string(operation_named(problem.op).required_inputs[0]));
+  const Index width = x.extent(-1);
+  for (Index flat = 0; flat < x.size(); ++flat)
+    if (flat % width % 2 == 1) x.set(flat, 100 * random.bell());
+  return {changed, [width, first = first_output(problem.op)](std::string_view name, Index flat) {
+            return name == first && flat % width % 2 == 0;
           }};
 }
 

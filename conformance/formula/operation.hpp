@@ -22,6 +22,14 @@ std::string explain(const Case& problem, std::string_view output, Index flat);
 void design(Suite& suite);
 }  // namespace by_formula
 
+// The same for a formula that gives only some of the case's outputs.
+Truth truth_in(const Formula& formula, const Case& problem);
+std::string explain_in(const Formula& formula, const Case& problem, std::string_view output,
+                       Index flat);
+
+// Changes the odd columns of the first input, which the first output's even ones may not notice.
+Variation vary_columns(const Case& problem);
+
 // `out_dtype`: null for the input's format, or f32.
 ParamSpec widening_out_dtype();
 // Throws InputError unless the parameter is finite and at least `least`.

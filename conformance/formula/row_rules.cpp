@@ -145,4 +145,15 @@ BoundRow rule(const primitive::Cumsum&, const Site& site) {
   };
 }
 
+// Each of n additions errs by at most u_a of a partial sum, in any order.
+BoundRow rule(const primitive::Sum&, const Site& site) {
+  return [&arithmetic = site.arithmetic](Index, Arguments arguments, Bounded y) {
+    const Bounded x = arguments[0];
+    const double given = rounded_sum_of(errors_of(x));
+    const double size = profile_of(values_of(x)).sum + given;
+    const double own = static_cast<double>(x.size + 4) * (arithmetic.u_a * size + arithmetic.tiny);
+    y.errors[0] = size > arithmetic.accumulator.max ? excused : given + own;
+  };
+}
+
 }  // namespace lastbit

@@ -11,6 +11,9 @@
 
 namespace lastbit {
 
+// A fast exp or reciprocal may flush what is below this, whatever the contract.
+inline constexpr double flushed_below = 0x1p-126;
+
 // The constants of the rules, for one contract and one case.
 struct Arithmetic : Precision {
   const Contract& contract;
@@ -28,6 +31,13 @@ struct Arithmetic : Precision {
         input(format_of(is_float(of_input) ? of_input : DType::f32)),
         output(format_of(of_output)) {}
 
+  double tanh_error() const { return 16 * u_c + (contract.approximate_tanh ? 0x1p-11 : 0); }
+  // The most that rounding to a narrow format takes from a value below its normal range.
+  double underflow_in(const Format& format) const {
+    return contract.subnormals == Subnormals::flush_inputs
+               ? format.min_normal()
+               : std::max(format.min_subnormal() / 2, flushed_below);
+  }
   Adder plain_adder() const {
     return {nullptr, accumulator, contract.accumulator_rounds_to_nearest, 0};
   }
@@ -35,8 +45,6 @@ struct Arithmetic : Precision {
 
 // The error of an element of which the contract promises nothing. It spreads as a NaN does.
 inline constexpr double excused = NAN;
-// A fast exp or reciprocal may flush what is below this, whatever the contract.
-inline constexpr double flushed_below = 0x1p-126;
 
 // A NaN or an infinity must be met exactly, so it adds to no error.
 inline double finite_size(double value) { return is_finite(value) ? std::abs(value) : 0; }
@@ -78,6 +86,19 @@ BoundRow rule(const primitive::Cumsum&, const Site&);
 BoundRow rule(const primitive::Product&, const Site&);
 BoundRow rule(const primitive::Scores&, const Site&);
 BoundRow rule(const primitive::Attend&, const Site&);
+BoundRow rule(const primitive::Tabulated&, const Site&);
+BoundRow rule(const primitive::Choose&, const Site&);
+BoundRow rule(const primitive::Divide&, const Site&);
+BoundRow rule(const primitive::Root&, const Site&);
+BoundRow rule(const primitive::Sum&, const Site&);
+BoundRow rule(const primitive::Cap&, const Site&);
+BoundRow rule(const primitive::Bag&, const Site&);
+
+// The error of limit * tanh(x / limit), which is `capped`, where x is off by `error`.
+double error_of_cap(const Arithmetic& arithmetic, double limit, double capped, double error);
+// The expected error of one element of a bag.
+double expected_of_bag(const primitive::Bag& bag, const Arithmetic& arithmetic, Index row,
+                       Index column);
 
 // Calls `visit` with a node's arguments in each of those rows.
 void visit_arguments(const Site& site, std::span<const Index> rows,

@@ -65,6 +65,8 @@ Form Fitter::wanted() const {
 std::vector<ParamValue> Fitter::values_of(const std::string& option, const Limits& limits) const {
   std::vector<ParamValue> values = pattern_.needs.options.at(option);
   if (pattern_.pinned.contains(option)) return {pattern_.pinned.at(option)};
+  std::erase_if(values,
+                [&](const ParamValue& value) { return limits.forbids(operation_, option, value); });
   // An input goes with any other that it needs.
   const InputSpec* spec = operation_.signature->input(option);
   if (limits.without.contains(option) || (spec != nullptr && limits.without.contains(spec->needs)))
@@ -138,6 +140,11 @@ Fit Fitter::fit(const Limits& limits) const {
       need.wanted *=
           std::min(divide_up(other->second.wanted, sizes->at(other->first)), most_making_up);
   form.sizes = solve(needs, limits, axis).value_or(*sizes);
+  // An idle axis has another's length. A page size, though, says nothing of a cache with no pages.
+  for (const AxisSpec& own : operation_.signature->axes)
+    if (form.is_idle(own) && !own.otherwise.empty() && own.role != AxisRole::indexed &&
+        !limits.of(own.name).allows(form.size(own.otherwise)))
+      form.options[std::string(own.option)] = values_of(std::string(own.option), limits).back();
   while (is_too_large(form)) {
     std::optional<Form> smaller = halved(form, limits);
     if (!smaller)
@@ -161,7 +168,7 @@ std::optional<Form> Fitter::halved(const Form& form, const Limits& limits) const
   double most_spare = 0;
   for (const auto& [name, need] : pattern_.needs.sizes) {
     const Index length = form.size(name);
-    if (length <= need.least) continue;
+    if (length <= need.least || form.is_idle(*operation_.signature, name)) continue;
     Limits shorter = limits;
     shorter.sizes[name].narrow({.most = length - 1});
     Sizes aim = form.sizes;
@@ -191,18 +198,24 @@ bool Fitter::is_too_large(const Form& form) const {
 
 Cost cost_of(const Operation& operation, const Form& form) {
   Cost cost;
+  const Signature& signature = *operation.signature;
+  Sizes sizes = form.sizes;
+  for (const AxisSpec& axis : signature.axes)
+    if (!axis.otherwise.empty() && !form.is_idle(axis))
+      sizes[std::string(axis.otherwise)] =
+          std::max(form.size(axis.otherwise), form.size(axis.name));
   const auto weigh = [&](std::string_view axes) {
     double elements = 1;
     for (const std::string_view axis : axis_names(axes))
-      if (form.sizes.contains(axis)) elements *= static_cast<double>(form.size(axis));
+      if (const auto found = sizes.find(axis); found != sizes.end())
+        elements *= static_cast<double>(found->second);
     cost.elements = std::max(cost.elements, elements);
   };
-  const Signature& signature = *operation.signature;
   for (const InputSpec& input : signature.inputs)
     if (!input.optional || form.has(input.name)) weigh(input.axes);
   for (const ResultSpec& output : signature.outputs) weigh(output.axes);
   for (const AxisSpec& axis : signature.axes)
-    if (axis.role != AxisRole::listed && axis.role != AxisRole::indexed)
+    if (axis.role != AxisRole::listed && axis.role != AxisRole::indexed && axis.option.empty())
       cost.work *=
           static_cast<double>(form.size(axis.multiple_of.empty() ? axis.name : ratio_name(axis)));
   return cost;
@@ -212,6 +225,10 @@ bool is_large(const Recipe& recipe) {
   if (!recipe.pattern) return false;
   const Cost cost = cost_of(operation_named(recipe.op), recipe.form);
   return cost.elements >= least_large.elements || cost.work >= least_large.work;
+}
+
+bool is_impossible(const Operation& operation, const Form& form) {
+  return operation.is_impossible != nullptr && operation.is_impossible(form);
 }
 
 Form legal_form(const Recipe& recipe, Form form) {
@@ -246,7 +263,7 @@ Recipe in_form(const Recipe& recipe, const Form& asked) {
   const Form wanted = legal_form(recipe, Fitter(operation, *recipe.pattern).wanted());
   std::string changes;
   for (const AxisSpec& axis : operation.signature->axes)
-    if (form.size(axis.name) != wanted.size(axis.name))
+    if (!form.is_idle(axis) && form.size(axis.name) != wanted.size(axis.name))
       changes += fmt::format("-{}_{}", axis.name, form.size(axis.name));
   for (const auto& [name, value] : form.options)
     if (value != wanted.option(name)) changes += id_word(name, value);
@@ -256,7 +273,10 @@ Recipe in_form(const Recipe& recipe, const Form& asked) {
   fitted.id = recipe.pattern->id + (changes.empty() ? "" : "-" + changes);
   fitted.form = form;
   for (const ParamSpec& spec : operation.params)
-    fitted.params[std::string(spec.name)] = form.option(spec.name);
+    if (const std::string name(spec.name); spec.opt_in && form.option(name) == spec.initial)
+      fitted.params.erase(name);
+    else
+      fitted.params[name] = form.option(name);
   fitted.make = [pattern = recipe.pattern, form](Random& random) {
     return pattern->build(random, form);
   };
@@ -300,7 +320,7 @@ std::optional<Recipe> with_id(const Recipe& recipe, std::string_view id) {
           value = other;
   // An id that someone has edited may ask for a form that the design cannot be built in.
   if (fitter.nearest(form.sizes, {}) != form.sizes || fitter.is_too_large(form) ||
-      form.part >= most_parts)
+      form.part >= most_parts || is_impossible(operation, form))
     return std::nullopt;
   Recipe found = in_form(recipe, form);
   return found.id == id ? std::optional(std::move(found)) : std::nullopt;

@@ -53,6 +53,7 @@ Cost cost_of(const Operation& operation, const Form& form);
 // Whether a case takes far longer than most.
 bool is_large(const Recipe& recipe);
 
+bool is_impossible(const Operation& operation, const Form& form);
 // The nearest form that has a valid case.
 Form legal_form(const Recipe& recipe, Form form);
 // The nearest legal form to the recipe's own within the limits.

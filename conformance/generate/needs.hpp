@@ -30,9 +30,6 @@ Need edge(Index wanted);
 Need tries(Index wanted);
 }  // namespace need
 
-// The value of an optional input's option when that input is left out.
-inline const ParamValue no_input = std::string("none");
-
 struct Needs {
   // One for each axis. An axis that is a multiple of another gives their ratio in its own place.
   std::map<std::string, Need, std::less<>> sizes;
@@ -57,6 +54,15 @@ struct Form {
   }
   bool has(std::string_view input) const {
     return options.contains(input) && option(input) != no_input;
+  }
+
+  // Whether the axis's length here decides nothing of the case.
+  bool is_idle(const AxisSpec& axis) const {
+    return !axis.set_by.empty() || (!axis.option.empty() && !has(axis.option));
+  }
+  bool is_idle(const Signature& signature, std::string_view axis) const {
+    const auto found = std::ranges::find(signature.axes, axis, &AxisSpec::name);
+    return found != signature.axes.end() && is_idle(*found);
   }
 
   bool operator==(const Form&) const = default;

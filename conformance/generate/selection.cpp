@@ -75,8 +75,13 @@ std::optional<Recipe> with_params(const Recipe& recipe, const Params& wanted) {
 }  // namespace
 
 std::map<std::string_view, Limits> limits_of(const Selection& selection) {
-  return limits_of(operations_of(selection), selection.sizes, selection.without,
-                   selection.features);
+  auto limits =
+      limits_of(operations_of(selection), selection.sizes, selection.without, selection.features);
+  // Setting a newer parameter asks for it.
+  for (auto& [op, own] : limits)
+    for (const ParamSpec& spec : operation_named(op).params)
+      if (spec.opt_in && selection.params.contains(spec.name)) own.features.emplace(spec.name);
+  return limits;
 }
 
 std::vector<Designs> select_designs(const Selection& selection) {
@@ -117,11 +122,15 @@ std::vector<Designs> select_designs(const Selection& selection) {
 
 std::vector<Recipe> fitted(const Recipe& recipe, const Limits& limits) {
   if (!recipe.traits.feature.empty() && !limits.features.contains(recipe.traits.feature)) return {};
-  if (limits.sizes.empty() && limits.without.empty()) return {recipe};
+  if (recipe.traits.spread) return {};
+  if (limits.sizes.empty() && limits.without.empty() && limits.features.empty()) return {recipe};
   if (!recipe.pattern)
     return limits.broken_by(recipe.build(0)).empty() ? std::vector{recipe} : std::vector<Recipe>();
   const Fit fit = legal_fit(recipe, limits);
-  return fit.form ? parts_in_form(recipe, *fit.form) : std::vector<Recipe>();
+  if (!fit.form) return {};
+  std::vector<Recipe> parts = parts_in_form(recipe, *fit.form);
+  for (Recipe& part : parts) part.params.merge(limits.defaults_for(operation_named(recipe.op)));
+  return parts;
 }
 
 std::vector<Recipe> select_recipes(const Selection& selection) {

@@ -33,6 +33,13 @@ ModelWidths model_named(const std::string& name) {
     table.read("num_key_value_heads", model.num_key_value_heads, 1, most_elements);
     table.read("head_dim", model.head_dim, 1, most_elements);
     table.read("sliding_window", model.sliding_window, 1, most_elements);
+    table.read("qk_nope_head_dim", model.qk_nope_head_dim, 1, most_elements);
+    table.read("qk_rope_head_dim", model.qk_rope_head_dim, 1, most_elements);
+    table.read("v_head_dim", model.v_head_dim, 1, most_elements);
+    table.read("kv_lora_rank", model.kv_lora_rank, 1, most_elements);
+    table.read("query_pre_attn_scalar", model.query_pre_attn_scalar, 1, most_elements);
+    table.read("attn_logit_softcapping", model.attn_logit_softcapping, 1, most_elements);
+    table.read("attention_sinks", model.attention_sinks);
   });
   return model;
 }
@@ -85,7 +92,8 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
     sizes[std::string(axes.front())] = rest;
   } else {
     Names axes;
-    for (const AxisSpec& axis : signature.axes) axes.push_back(axis.name);
+    for (const AxisSpec& axis : signature.axes)
+      if (!Form().is_idle(axis)) axes.push_back(axis.name);
     // A leading axis that a case may lack may be left out here too.
     const std::string_view words = signature.inputs[0].axes;
     if (words.starts_with(fmt::format("{}?", axes[0])) && sized.sizes.size() != axes.size()) {
@@ -108,6 +116,8 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
     std::ranges::for_each(signature.inputs, require_fits);
     std::ranges::for_each(signature.outputs, require_fits);
   }
+  if (sized.layer != nullptr)
+    sizes.insert(sized.layer->lengths.begin(), sized.layer->lengths.end());
   Limits limits;
   for (const auto& [axis, length] : sizes) limits.sizes[axis].values = {length};
   return limits;
@@ -116,7 +126,7 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
 // The recipe's design at that shape and with those parameters, unless it needs others.
 std::optional<Recipe> at_shape(const SizedSuite& sized, const Limits& limits,
                                const Recipe& recipe) {
-  if (!recipe.pattern) return std::nullopt;
+  if (!recipe.pattern || recipe.traits.spread) return std::nullopt;
   const Operation& operation = operation_named(recipe.op);
   Pattern pattern = *recipe.pattern;
   for (auto& [name, need] : pattern.needs.sizes)
@@ -137,6 +147,13 @@ std::optional<Recipe> at_shape(const SizedSuite& sized, const Limits& limits,
       return std::nullopt;
     values = {value};
   }
+  Recipe shaped = recipe;
+  if (sized.layer != nullptr && !sized.layer->feature.empty()) {
+    const std::string_view feature = sized.layer->feature;
+    std::erase(pattern.needs.options.find(feature)->second, no_input);
+    if (recipe.traits.feature.empty() && std::ranges::count(operation.features, feature) > 0)
+      shaped.traits.feature = feature;
+  }
   const Form form = Fitter(operation, pattern).wanted();
   if (cost_of(operation, form).elements > most_elements || legal_form(recipe, form) != form)
     return std::nullopt;
@@ -145,7 +162,6 @@ std::optional<Recipe> at_shape(const SizedSuite& sized, const Limits& limits,
   pattern.id = id_of(operation, recipe.dtype,
                      fmt::format("{}_{}", sized.label, id.substr(name, id.find('-', name) - name)),
                      form.options);
-  Recipe shaped = recipe;
   shaped.pattern = std::make_shared<Pattern>(std::move(pattern));
   return in_form(shaped, form);
 }
@@ -193,7 +209,7 @@ void design_shape(Suite& suite, const std::string& shape, bool op_was_named, con
   for (const Layer& layer : layers) {
     Params given = params;
     given.insert(layer.params.begin(), layer.params.end());
-    design({suite, lower_case(shape) + "_" + layer.name, layer.sizes, given});
+    design({suite, lower_case(shape) + "_" + layer.name, layer.sizes, given, &layer});
   }
 }
 

@@ -18,6 +18,7 @@ struct SizedSuite {
   std::string label;
   Shape sizes;
   Params given;
+  const Layer* layer = nullptr;  // if the shape is a model's
 
   // `params` are for whatever the user left open.
   void add(std::string_view design, Params params, Maker make, Traits traits = {}) const;

@@ -31,7 +31,7 @@ void lay_out(Case& problem) {
 Params with_defaults(const Params& given, const Operation& operation) {
   Params params = checked_params(given, operation.params);
   for (const ParamSpec& spec : operation.params)
-    params.try_emplace(std::string(spec.name), spec.initial);
+    if (!spec.opt_in) params.try_emplace(std::string(spec.name), spec.initial);
   return params;
 }
 
@@ -51,8 +51,9 @@ std::string id_of(const Operation& operation, DType dtype, std::string_view name
                   const Params& params) {
   std::string id = fmt::format("{}-{}-{}", operation.name, name_of(dtype), name);
   for (const ParamSpec& spec : operation.params)
-    if (const ParamValue& value = params.find(spec.name)->second; value != spec.initial)
-      id += id_part(spec.name, value);
+    if (const auto given = params.find(spec.name);
+        given != params.end() && given->second != spec.initial)
+      id += id_part(spec.name, given->second);
   return id;
 }
 
@@ -64,7 +65,10 @@ Case Recipe::build(std::uint64_t seed) const {
                   .inputs = make(random),
                   .second_call = traits.second_call};
   complete(problem);
-  lay_out(problem);
+  if (traits.spread)
+    problem.layout = Layout::spread;
+  else
+    lay_out(problem);
   return problem;
 }
 
@@ -85,6 +89,8 @@ void Suite::design(std::string_view name, std::string_view fault) {
 void Suite::add(std::string_view variant, const Params& params, Needs needs, Builder build,
                 Traits traits) {
   Params all = with_defaults(params, operation_);
+  for (const ParamSpec& spec : operation_.params)
+    if (needs.options.contains(spec.name)) all.emplace(spec.name, spec.initial);
   for (auto& [name, value] : all)
     if (const auto listed = needs.options.find(name); listed != needs.options.end())
       value = listed->second.front();

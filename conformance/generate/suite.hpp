@@ -28,7 +28,15 @@ struct Traits {
   bool each_choice = false;
   // One of Operation::features, without which it is left out.
   std::string_view feature;
+  // It has Layout::spread.
+  bool spread = false;
 };
+
+// The traits and the name of the design that every operation with a Spread has.
+inline constexpr Traits at_large_offsets = {.tier = Tier::standard, .spread = true};
+inline constexpr std::string_view large_offsets = "large_offsets";
+inline constexpr std::string_view large_offsets_fault =
+    "an address past 2^31 elements or 2^32 bytes that is held in 32 bits";
 
 using Maker = std::function<Tensors(Random&)>;
 
@@ -37,7 +45,7 @@ struct Recipe {
   std::string id;
   std::string op;
   DType dtype;
-  Params params;  // all of them
+  Params params;  // all of them, but for newer ones at their defaults
   Traits traits;
   Maker make;
 

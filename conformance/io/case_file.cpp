@@ -84,7 +84,9 @@ Case case_from(TensorFile file, const CaseOverrides& overrides) {
   problem.params = params_from_json(entry("params", "{}"));
   for (const auto& [name, value] : overrides.params) problem.params[name] = value;
   const auto own_layouts = std::span(layout_names).first(static_cast<std::size_t>(Layout::mixed));
-  problem.layout = enum_named<Layout>("layout", entry("layout", "contiguous"), own_layouts);
+  const std::string whole = entry("layout", "contiguous");
+  problem.layout = whole == layout_names.back() ? Layout::spread
+                                                : enum_named<Layout>("layout", whole, own_layouts);
   for (const auto& [tensor, value] :
        naming("layouts", [&] { return params_from_json(entry("layouts", "{}")); })) {
     const auto* text = std::get_if<std::string>(&value);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "conformance/operation/axes.hpp"
 
 namespace lastbit {
@@ -35,9 +37,11 @@ Tensors rounded_truth(Pieces pieces) {
   for (const OutputSpec& spec : outputs_of(pieces.problem()))
     outputs[spec.name] = Tensor(spec.dtype, spec.shape);
   const BoundAxes bound = bound_axes(pieces.problem());
+  std::set<std::pair<std::string, Shape>> done;
   pieces.for_each([&](const Piece& piece) {
     for (const auto& [name, truth] : piece.truth) {
       const Region region = region_of(bound, first_output(piece.problem.op), piece.region, name);
+      if (!done.emplace(name, region.first).second) continue;
       if (!truth.undecided.empty())
         throw std::range_error(fmt::format(
             "{}{} is undecided at the precision limit", name,

@@ -22,10 +22,11 @@ enum class Layout : std::uint8_t {
   unaligned,    // contiguous, but aligned only to one element
   pitched,      // a gap after each row, which keeps rows aligned to 16 elements
   interleaved,  // the two axes before the last change places, as [B,S,H,D] does for [B,H,S,D]
-  mixed         // of a case: each tensor has its own
+  mixed,        // of a case: each tensor has its own
+  spread        // of a case: its rows lie far apart in huge tensors; see operation/spread.hpp
 };
-inline constexpr std::array<std::string_view, 7> layout_names = {
-    "contiguous", "padded", "transposed", "unaligned", "pitched", "interleaved", "mixed"};
+inline constexpr std::array<std::string_view, 8> layout_names = {
+    "contiguous", "padded", "transposed", "unaligned", "pitched", "interleaved", "mixed", "spread"};
 
 struct Case {
   std::string id;
@@ -48,10 +49,11 @@ struct Case {
   const T& param(std::string_view name) const {
     return std::get<T>(params.find(name)->second);
   }
-  // Null where the parameter is.
+  // Null where the parameter is, or is left out.
   template <class T>
   const T* optional_param(std::string_view name) const {
-    return std::get_if<T>(&params.find(name)->second);
+    const auto found = params.find(name);
+    return found == params.end() ? nullptr : std::get_if<T>(&found->second);
   }
 };
 

@@ -24,6 +24,8 @@ struct ParamSpec {
   Names choices;
   // Of a number or a pair: the values besides the default that a formula's cases try.
   std::vector<ParamValue> tried;
+  // It came after the operation's release, so a case need not have its key.
+  bool opt_in = false;
 
   // The first choice is the default.
   static ParamSpec choice(std::string_view name, std::span<const std::string_view> choices) {

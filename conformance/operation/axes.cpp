@@ -7,10 +7,6 @@
 namespace lastbit {
 namespace {
 
-const Signature& signature_of(const Case& problem) {
-  return *operation_named(problem.op).signature;
-}
-
 // How many of the axis's positions share one position of the axis that it is a multiple of.
 Index run_of(const BoundAxes& bound, const BoundAxes::Axis& axis) {
   if (axis.spec->multiple_of.empty()) return 1;
@@ -84,16 +80,31 @@ DType type_of(const ResultSpec& spec, const Case& problem) {
 
 }  // namespace
 
-BoundAxes bound_axes(const Case& problem) {
-  const Signature& signature = signature_of(problem);
+const Signature& signature_of(const Case& problem) {
+  const Operation& operation = operation_named(problem.op);
+  return operation.signature_for != nullptr ? operation.signature_for(problem)
+                                            : *operation.signature;
+}
+
+NamedInputs named_inputs(const Case& problem) {
   NamedInputs given;
   for (const auto& [name, tensor] : problem.inputs) given[name] = &tensor;
+  return given;
+}
+
+BoundAxes bound_axes(const Case& problem) {
+  const Signature& signature = signature_of(problem);
   BlockSizes blocks;
-  for (const auto& [name, value] : problem.params)
+  GivenLengths lengths;
+  for (const auto& [name, value] : problem.params) {
     if (const auto* pair = std::get_if<std::vector<Index>>(&value); pair && pair->size() == 2)
       blocks[name] = {pair->front(), pair->back()};
+    if (const auto* length = std::get_if<Index>(&value)) lengths[name] = *length;
+  }
   return signature.bind(
-      given, signature.placed_by.empty() ? -1 : problem.param<Index>(signature.placed_by), blocks);
+      named_inputs(problem),
+      signature.placed_by.empty() ? -1 : problem.param<Index>(signature.placed_by), blocks,
+      lengths);
 }
 
 Region region_of(const BoundAxes& bound, std::string_view first, const Region& region,
@@ -121,13 +132,14 @@ std::optional<Excerpt> excerpt_around(const Case& problem, std::string_view outp
           bound.axes[axes[i]].spec->role == AxisRole::positional ? positional : runs[i] > 0;
       if (!cuts || found == own.end()) continue;
       // An output with one element for each block needs all of the block.
-      const Index run =
-          std::ranges::all_of(operation.outputs(problem),
+      const Index run = cutting.whole_runs ? runs[i]
+                        : std::ranges::all_of(
+                              operation.outputs(problem),
                               [&](const OutputSpec& spec) {
                                 return std::ranges::count(bound.tensors.at(spec.name), axes[i]) > 0;
                               })
-              ? 1
-              : whole_blocks(bound, axes[i]);
+                            ? 1
+                            : whole_blocks(bound, axes[i]);
       region.first[i] = index[found - own.begin()] / run * run;
       region.shape[i] = std::min(run, whole[i] - region.first[i]);
     }
@@ -188,12 +200,16 @@ Tensors derived::inputs_for(const Case& problem, const Region& region) {
   Tensors inputs;
   for (const auto& [name, whole] : problem.inputs) {
     Tensor& part = inputs[name] = cut(whole, project(box, bound.tensors.at(name)));
-    const std::string_view counted = signature_of(problem).input(name)->counts;
-    if (counted.empty()) continue;
-    const int axis = bound.find(counted);
-    for (Index i = 0; i < part.size(); ++i)
-      part.set(i, static_cast<double>(std::clamp<Index>(
-                      static_cast<Index>(part.at(i)) - box.first[axis], 0, box.shape[axis])));
+    const InputSpec& spec = *signature_of(problem).input(name);
+    if (spec.counts.empty() && !spec.may_skip) continue;
+    const int axis = bound.find(spec.may_skip ? spec.indexes : spec.counts);
+    const Index length = box.shape[axis];
+    for (Index i = 0; length < bound.axes[axis].extent && i < part.size(); ++i) {
+      const Index own = part.index_at(i) - box.first[axis];
+      part.set(i, static_cast<double>(!spec.may_skip             ? std::clamp<Index>(own, 0, length)
+                                      : own >= 0 && own < length ? own
+                                                                 : -1));
+    }
   }
   return inputs;
 }

@@ -6,6 +6,8 @@
 
 namespace lastbit {
 
+const Signature& signature_of(const Case& problem);
+NamedInputs named_inputs(const Case& problem);
 // Throws InputError if the inputs do not fit together.
 BoundAxes bound_axes(const Case& problem);
 

@@ -195,6 +195,21 @@ void Limits::narrow(const Limits& other) {
   features.insert(other.features.begin(), other.features.end());
 }
 
+bool Limits::forbids(const Operation& operation, std::string_view option,
+                     const ParamValue& value) const {
+  if (std::ranges::count(operation.features, option) == 0 || features.contains(option))
+    return false;
+  const auto param = std::ranges::find(operation.params, option, &ParamSpec::name);
+  return value != (param != operation.params.end() ? param->initial : no_input);
+}
+
+Params Limits::defaults_for(const Operation& operation) const {
+  Params defaults;
+  for (const ParamSpec& spec : operation.params)
+    if (spec.opt_in && features.contains(spec.name)) defaults.emplace(spec.name, spec.initial);
+  return defaults;
+}
+
 std::string Limits::broken_by(const Case& problem) const {
   for (const std::string& input : without)
     if (problem.inputs.contains(input)) return "without=" + input;
@@ -277,11 +292,13 @@ void add_ratios(const Signature& signature, Sizes& sizes) {
 }
 
 Sizes sizes_of(const Case& problem) {
-  const Signature& signature = *operation_named(problem.op).signature;
+  const Operation& operation = operation_named(problem.op);
+  const Signature& signature = *operation.signature;
   Sizes sizes;
   for (const AxisSpec& axis : signature.axes) sizes[std::string(axis.name)] = 1;
   for (const BoundAxes::Axis& axis : bound_axes(problem).axes)
-    if (axis.spec->role != AxisRole::derived) sizes[std::string(axis.spec->name)] *= axis.extent;
+    if (sizes.contains(axis.spec->name)) sizes[std::string(axis.spec->name)] *= axis.extent;
+  if (operation.more_sizes != nullptr) operation.more_sizes(problem, sizes);
   add_ratios(signature, sizes);
   return sizes;
 }

@@ -11,6 +11,9 @@ namespace lastbit {
 // The length of each axis. An axis that is a multiple of another also has their ratio, "Hq/Hkv".
 using Sizes = std::map<std::string, Index, std::less<>>;
 
+// The value of an optional input's option when that input is left out.
+inline const ParamValue no_input = std::string("none");
+
 inline constexpr Index unbounded = Index{1} << 40;
 
 // The lengths that meet all of these.
@@ -46,6 +49,10 @@ struct Limits {
 
   AxisLimit of(std::string_view axis) const;
   void narrow(const Limits& other);
+  // Whether a value of an option would use a feature that was not asked for.
+  bool forbids(const Operation& operation, std::string_view option, const ParamValue& value) const;
+  // The default of each newer parameter that was asked for.
+  Params defaults_for(const Operation& operation) const;
   // The first limit that a valid case breaks, or nothing.
   std::string broken_by(const Case& problem) const;
 };

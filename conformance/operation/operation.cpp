@@ -45,7 +45,7 @@ void complete(Case& problem) {
   const Operation& operation = operation_named(problem.op);
   problem.params = checked_params(problem.params, operation.params);
   for (const ParamSpec& spec : operation.params)
-    problem.params.try_emplace(std::string(spec.name), spec.initial);
+    if (!spec.opt_in) problem.params.try_emplace(std::string(spec.name), spec.initial);
 
   for (const std::string_view name : operation.required_inputs)
     if (!problem.inputs.contains(name))

@@ -44,6 +44,13 @@ struct ModelWidths {
   Index num_key_value_heads = 0;
   Index head_dim = 0;
   Index sliding_window = 0;
+  Index qk_nope_head_dim = 0;
+  Index qk_rope_head_dim = 0;
+  Index v_head_dim = 0;
+  Index kv_lora_rank = 0;
+  Index query_pre_attn_scalar = 0;
+  Index attn_logit_softcapping = 0;
+  bool attention_sinks = false;
 };
 
 // One use of an operation in a model.
@@ -51,6 +58,8 @@ struct Layer {
   std::string name;
   Shape sizes;  // as --shape takes them; a zero means that the model lacks this layer
   Params params;
+  std::string_view feature;              // that all its cases have
+  std::map<std::string, Index> lengths;  // of the axes that come with it
 };
 
 // Everything that the harness knows of one operation. derive() fills in what its signature decides.
@@ -113,6 +122,14 @@ struct Operation {
   Names (*inputs_brought)(std::string_view option, const ParamValue&) = nullptr;
   // Gives a formula's generated inputs what its signature cannot say. May be null.
   void (*finish_inputs)(Random&, const Form&, Tensors&) = nullptr;
+  // Where tensors may be laid out in several ways: the signature that fits a case, and the lengths
+  // of those axes of `signature` that it lacks. Both may be null.
+  const Signature& (*signature_for)(const Case&) = nullptr;
+  void (*more_sizes)(const Case&, std::map<std::string, Index, std::less<>>&) = nullptr;
+  // Whether a form's options contradict each other. May be null.
+  bool (*is_impossible)(const Form&) = nullptr;
+  // The axis along which Layout::spread moves the rows apart.
+  std::string_view spread_axis;
 };
 
 // Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.

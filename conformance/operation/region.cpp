@@ -36,10 +36,11 @@ struct Split {
 };
 
 // Leading axes go first, since their pieces share no inputs. Squarish pieces then share the fewest.
-std::optional<Split> split_of(const Shape& shape, const Shape& runs, Index alignment) {
+std::optional<Split> split_of(const Shape& shape, const Cutting& cutting, Index alignment) {
+  const Shape& runs = cutting.runs;
   std::optional<Split> best;
   for (Index axis = 0; axis < std::ssize(shape); ++axis) {
-    if (runs[axis] == 0 || shape[axis] == 1) continue;
+    if (runs[axis] == 0 || shape[axis] <= (cutting.whole_runs ? runs[axis] : 1)) continue;
     if (axis + 2 < std::ssize(shape)) return Split{axis, shape[axis] > runs[axis] ? runs[axis] : 1};
     const Index run = std::lcm(runs[axis], alignment);
     if (shape[axis] > run && (!best || shape[axis] > shape[best->axis])) best = {axis, run};
@@ -85,10 +86,10 @@ std::vector<Region> regions_of(const Shape& output, const Cutting& cutting) {
   while (!waiting.empty()) {
     Region region = std::move(waiting.back());
     waiting.pop_back();
-    std::optional<Split> split = split_of(region.shape, cutting.runs, region_alignment);
+    std::optional<Split> split = split_of(region.shape, cutting, region_alignment);
     // A few very long rows are cut anywhere.
     if (!split && element_count(region.shape) > Cutting().most_elements / 16)
-      split = split_of(region.shape, cutting.runs, 1);
+      split = split_of(region.shape, cutting, 1);
     if (!split || element_count(region.shape) <= cutting.most_elements) {
       regions.push_back(std::move(region));
       continue;

@@ -35,6 +35,8 @@ struct Cutting {
   Index most_elements = Index{1} << 22;
   // Where an axis is cut whose positions matter, it changes a piece to make up for that.
   void (*restate)(const Case& whole, const Region&, Case& piece) = nullptr;
+  // A run is never cut, since another output adds up all of it.
+  bool whole_runs = false;
 };
 
 // On the last two axes every region starts at a multiple of this, so that error maps line up.

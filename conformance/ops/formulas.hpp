@@ -12,7 +12,7 @@ Operation without_fast_paths(Operation operation);
 // Does that to every listed operation, for the rest of the process. Nothing may be running.
 void drop_fast_paths();
 
-// A contract may move attention's window, which changes the formula itself.
+// Attention's formula is that of one dense case, and a contract may move its window.
 void anchor_windows_by_formula(Operation& attention);
 
 }  // namespace lastbit

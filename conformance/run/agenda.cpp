@@ -13,7 +13,7 @@ namespace {
 bool serves_runtime_checks(const Recipe& recipe) {
   return recipe.traits.tier == Tier::smoke &&
          std::ranges::all_of(operation_named(recipe.op).params, [&](const ParamSpec& spec) {
-           return spec.type == ParamType::flag ||
+           return spec.type == ParamType::flag || !recipe.params.contains(spec.name) ||
                   recipe.params.find(spec.name)->second == spec.initial;
          });
 }

@@ -66,10 +66,17 @@ class Performer::Round {
                         {.timeout_seconds = plan_.trial.timeout_seconds, .repeat = false});
       return performer_.execute(TaskMode::kernel, trial, candidate, sessions_);
     };
-    const Refit found =
-        refit(recipe, candidate.limits, performer_.survey_of(candidate, recipe), ask,
-              [&](const Recipe& fitted) { return attempt(fitted, candidate); });
+    // A case at large offsets is fitted while it is still small.
+    const Ask try_it = [&](const Recipe& fitted) { return attempt(fitted, candidate); };
+    const Refit found = refit(recipe, candidate.limits, performer_.survey_of(candidate, recipe),
+                              ask, recipe.traits.spread ? ask : try_it);
     limits_[&candidate].assign(found.limits.begin(), found.limits.end());
+    if (recipe.traits.spread) {
+      const Execution execution = found.fit.form ? try_it(in_form(recipe, *found.fit.form))
+                                                 : Execution{Status::skip, found.fit.reason};
+      if (execution.declined()) skip(candidate, {{{}, Exclusion::feature, execution.reason}});
+      return;
+    }
     if (!found.fit.form) return skip(candidate, found);
     const std::vector<Recipe> parts = parts_in_form(recipe, *found.fit.form);
     for (const Recipe& part : std::span(parts).subspan(1))

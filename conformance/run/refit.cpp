@@ -30,6 +30,8 @@ class Refitter {
   }
 
  private:
+  bool is_idle(std::string_view axis) const { return form_.is_idle(*operation_.signature, axis); }
+
   bool settle(Exclusion exclusion) {
     refit_.fit = {{}, exclusion, reason_};
     return true;
@@ -43,11 +45,12 @@ class Refitter {
   }
 
   bool try_form(const Form& form) {
-    if (std::ranges::count(tried_, form) > 0 || fitter_.is_too_large(form) ||
+    if (fitter_.is_too_large(form) || is_impossible(operation_, form) ||
         !axis_past_limit(recipe_, form, limits_).empty())
       return false;
-    tried_.push_back(form);
-    const Execution execution = attempt_(in_form(recipe_, form));
+    const Recipe fitted = in_form(recipe_, form);
+    if (!tried_.insert(fitted.id).second) return false;
+    const Execution execution = attempt_(fitted);
     if (execution.declined()) {
       if (form == form_) reason_ = execution.reason;
       return false;
@@ -96,6 +99,7 @@ class Refitter {
 
   bool fit_lengths() {
     for (const auto& [axis, length] : form_.sizes) {
+      if (is_idle(axis)) continue;
       if (length == 0 && survey_.takes_length(axis, 0, ask_)) continue;
       if (length == 0) {
         refit_.limits.insert("no empty " + axis);
@@ -111,6 +115,7 @@ class Refitter {
     if (fit_to_limits() || try_form(form_)) return true;
     bool is_too_large = false;
     for (const auto& [axis, length] : form_.sizes) {
+      if (is_idle(axis)) continue;
       const Survey::Finding rule = survey_.rule_up_to(axis, length, ask_);
       is_too_large = is_too_large || rule.is_ours;
       learn(axis, rule);
@@ -134,7 +139,7 @@ class Refitter {
       for (const auto& [axis, need] : recipe_.pattern->needs.sizes)
         for (const auto& [other, its] : recipe_.pattern->needs.sizes) {
           // Axes that differ in the anchor need not be equal.
-          if (anchor_->size(axis) != anchor_->size(other) ||
+          if (anchor_->size(axis) != anchor_->size(other) || is_idle(axis) || is_idle(other) ||
               form_.size(axis) == form_.size(other) ||
               (form_.size(axis) < form_.size(other)) != longer)
             continue;
@@ -201,7 +206,7 @@ class Refitter {
     // An axis that the design keeps long takes along those that equal it in the anchor.
     for (const auto& [axis, need] : recipe_.pattern->needs.sizes)
       for (const auto& [other, its] : recipe_.pattern->needs.sizes)
-        if (anchor_->size(axis) == anchor_->size(other) &&
+        if (anchor_->size(axis) == anchor_->size(other) && !is_idle(other) &&
             nearest_.size(axis) < nearest_.size(other)) {
           Sizes tied = nearest_.sizes;
           tied[axis] = tied[other];
@@ -226,7 +231,7 @@ class Refitter {
   Form form_;     // the best within the limits that are known so far
   Form nearest_;  // to the anchor
   std::optional<Form> anchor_;
-  std::vector<Form> tried_;
+  std::set<std::string> tried_;
   std::string reason_;  // the kernel's, for declining `form_`
   Refit refit_;
 };

@@ -72,13 +72,19 @@ Survey::Survey(const Recipe& recipe, Limits declared)
   Pattern open = *recipe.pattern->plain;
   open.plain = recipe.pattern->plain;
   for (auto& [name, need] : open.needs.sizes) need = need.wanted;
+  for (auto& option : open.needs.options)
+    std::erase_if(option.second, [&](const ParamValue& value) {
+      return declared_.forbids(operation_, option.first, value);
+    });
   plain_.pattern = std::make_shared<Pattern>(std::move(open));
 }
 
 const Survey::Answer& Survey::answer(const Form& form, const Ask& ask) {
   const Recipe recipe = in_form(plain_, {form.sizes, form.options, 0, form.shape});
   // The kernel would be asked about other lengths.
-  if (static const Answer illegal = {false}; recipe.form.sizes != form.sizes) return illegal;
+  if (static const Answer illegal = {false};
+      recipe.form.sizes != form.sizes || is_impossible(operation_, form))
+    return illegal;
   const std::string key = recipe.id + (form.shape ? to_string(*form.shape) : "");
   if (const auto known = answers_.find(key); known != answers_.end()) return known->second;
   const bool allowed =
@@ -131,11 +137,17 @@ std::vector<Form> Survey::with_length(const Form& form, const std::string& axis,
   }
   Form alone = form;
   alone.sizes[axis] = length;
+  // An axis that comes with an option brings it along.
+  for (const AxisSpec& spec : operation_.signature->axes)
+    if (const auto option = plain_.pattern->needs.options.find(spec.option);
+        spec.name == axis && form.is_idle(spec) && option != plain_.pattern->needs.options.end() &&
+        option->second.size() > 1)
+      alone.options[option->first] = option->second[1];
   Form together = alone;
   forms = {alone};
   for (const AxisSpec& spec : operation_.signature->axes)
     if (spec.name != axis && form.size(spec.name) == form.size(axis) && length >= spec.least &&
-        std::ranges::count(tied, spec.name) == 0)
+        !form.is_idle(spec) && std::ranges::count(tied, spec.name) == 0)
       forms.emplace_back(alone).sizes[std::string(spec.name)] =
           together.sizes[std::string(spec.name)] = length;
   forms.push_back(together);
@@ -174,14 +186,21 @@ std::optional<Form> Survey::search(const Form& start, const Ask& ask) {
     }
   }
   // A fused kernel may need several optional inputs, and give one reason for them all.
-  Form full = start;
-  for (const auto& [option, values] : plain_.pattern->needs.options)
-    if (operation_.signature->input(option) != nullptr && values.size() > 1 &&
-        !declared_.without.contains(option))
+  for (const bool only_features : {true, false}) {
+    Form full = start;
+    for (const auto& [option, values] : plain_.pattern->needs.options) {
+      const bool is_wanted = declared_.features.contains(option)
+                                 ? values[0] == no_input
+                                 : !only_features && operation_.signature->input(option) != nullptr;
+      if (!is_wanted || values.size() < 2 || declared_.without.contains(option)) continue;
       full.options[option] = values[1];
-  if (full != start)
+      if (is_impossible(operation_, full)) full.options[option] = start.option(option);
+    }
+    if (full == start) continue;
+    if (takes(full, ask)) return full;
     for (const Form& form : neighbours(full, hints))
       if (takes(form, ask)) return form;
+  }
   return search_blindly(start, hints, ask);
 }
 
@@ -197,6 +216,7 @@ std::optional<Form> Survey::search_blindly(const Form& start, const std::vector<
   const auto price_at = [](std::size_t rank) { return static_cast<int>(std::bit_width(rank + 1)); };
   std::vector<Change> changes;
   for (const auto& [axis, need] : plain_.pattern->plain->needs.sizes) {
+    if (with_length(start, axis, 1).front().is_idle(*operation_.signature, axis)) continue;
     std::vector<Index> lengths =
         need.most < 64
             ? std::vector<Index>{1, 8, 4, 2, 32, 16, 6, 3, 64}
@@ -241,7 +261,7 @@ std::optional<Form> Survey::anchor(const Ask& ask) {
   std::optional<Form> found = start ? search(*start, ask) : std::nullopt;
   // Whatever the search changed without need is put back.
   for (const auto& [axis, need] : plain_.pattern->needs.sizes)
-    if (found)
+    if (found && !found->is_idle(*operation_.signature, axis))
       if (const Form back = with_length(*found, axis, start->size(axis)).front(); takes(back, ask))
         found = back;
   for (const auto& [option, values] : plain_.pattern->needs.options)
@@ -258,22 +278,38 @@ const Form& Survey::smallest(const Ask& ask) {
   if (smallest_) return *smallest_;
   Form form = *anchor(ask);
   for (const auto& [axis, need] : plain_.pattern->needs.sizes)
-    for (Index length = 1; length < form.size(axis); length *= 2)
+    for (Index length = 1; length < form.size(axis) && !form.is_idle(*operation_.signature, axis);
+         length *= 2)
       for (const Form& shorter : with_length(Form(form), axis, length))
         if (length < form.size(axis) && takes(shorter, ask)) form = shorter;
   return smallest_.emplace(form);
 }
 
+// A kernel may take an axis that the anchor lacks only at a few lengths, or beside other options.
+Form Survey::base_for(const std::string& axis, const Ask& ask) {
+  const Form start = *anchor(ask);
+  if (!start.is_idle(*operation_.signature, axis)) return start;
+  if (const auto known = bases_.find(axis); known != bases_.end()) return known->second;
+  const Form first = with_length(start, axis, start.size(axis)).front();
+  if (takes(first, ask)) return bases_[axis] = first;
+  for (const Form& form : neighbours(first, numbers_in(answer(first, ask).reason)))
+    if (!form.is_idle(*operation_.signature, axis) && takes(form, ask)) return bases_[axis] = form;
+  return bases_[axis] = start;
+}
+
 bool Survey::takes_length(const std::string& axis, Index length, const Ask& ask) {
   const std::scoped_lock lock(mutex_);
-  for (const Form& base : {smallest(ask), *anchor(ask)})
+  for (const Form& base : {smallest(ask), *anchor(ask), base_for(axis, ask)})
     for (const Form& form : with_length(base, axis, length))
       if (!Fitter(operation_, *plain_.pattern).is_too_large(form) && takes(form, ask)) return true;
   return false;
 }
 
 bool Survey::takes_option(const std::string& option, const ParamValue& value, const Ask& ask) {
+  const std::scoped_lock lock(mutex_);
   Form form = *anchor(ask);
+  for (const AxisSpec& axis : operation_.signature->axes)
+    if (axis.option == option && value != no_input) form = base_for(std::string(axis.name), ask);
   form.options[option] = value;
   if (takes(form, ask)) return true;
   for (const auto& [other, values] : plain_.pattern->needs.options)
@@ -324,7 +360,7 @@ Index Survey::upper_limit(const std::string& axis, const AxisLimit& rule, Index 
 Survey::Finding Survey::rule_of(const std::string& axis, const Ask& ask) {
   const std::scoped_lock lock(mutex_);
   if (rules_.contains(axis)) return rules_[axis];
-  const Index own = anchor(ask)->size(axis);
+  const Index own = base_for(axis, ask).size(axis);
   const Index last = last_probe(axis);
   const AxisLimit declared = declared_.of(axis);
   const auto passes = [&](Index length) {

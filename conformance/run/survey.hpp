@@ -55,6 +55,7 @@ class Survey {
   std::optional<Form> search_blindly(const Form& start, const std::vector<Index>& hints,
                                      const Ask& ask);
   const Form& smallest(const Ask& ask);
+  Form base_for(const std::string& axis, const Ask& ask);
   bool can_ask_beyond(const std::string& axis, Index taken, Index next, const Ask& ask);
   Index last_probe(const std::string& axis) const;
   Index upper_limit(const std::string& axis, const AxisLimit& rule, Index taken, Index declined,
@@ -68,6 +69,7 @@ class Survey {
   std::map<std::string, std::pair<Recipe, Execution>> failures_;
   std::optional<std::optional<Form>> anchor_;
   std::optional<Form> smallest_;
+  std::map<std::string, Form> bases_;
   std::map<std::string, Finding> rules_;
 };
 

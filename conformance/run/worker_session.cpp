@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <mutex>
 #include <system_error>
 #include <thread>
 
@@ -19,6 +20,7 @@ namespace {
 // A driver may compile a module's kernels when it first opens it.
 constexpr double open_seconds = 60;
 constexpr double base_seconds = 20;
+constexpr double spread_seconds = 900;
 constexpr double seconds_per_element = 5e-5;
 
 Channel::Clock::time_point after(double seconds) {
@@ -129,11 +131,17 @@ Execution WorkerSession::run(const Launch& launch) {
   for (const auto& [name, tensor] : launch.problem.inputs)
     elements += static_cast<double>(tensor.size());
   Metadata request = metadata_of(launch.problem);
+  request["params"] = to_json(launch.params());
   request["kernel"] = std::to_string(launch.kernel);
   request["timed_runs"] = std::to_string(launch.timed_runs);
   request["seed"] = std::to_string(launch.seed);
   if (launch.captured_on != nullptr) request["captured"] = "on the next message";
-  return converse(launch.timeout_seconds.value_or(base_seconds + seconds_per_element * elements),
+  // Such cases take gigabytes each, so they take turns.
+  static std::mutex spreading;
+  const bool is_spread = launch.problem.layout == Layout::spread;
+  const auto turn = is_spread ? std::unique_lock(spreading) : std::unique_lock<std::mutex>();
+  return converse(launch.timeout_seconds.value_or(
+                      is_spread ? spread_seconds : base_seconds + seconds_per_element * elements),
                   [&](const Channel& channel) {
                     channel.send(request, launch.problem.inputs);
                     if (launch.captured_on != nullptr) channel.send({}, launch.captured_on->inputs);
@@ -143,8 +151,9 @@ Execution WorkerSession::run(const Launch& launch) {
 std::vector<Finding> WorkerSession::close_backend(std::optional<double> timeout_seconds) {
   if (process_ < 0) return {};
   Execution execution =
-      converse(timeout_seconds.value_or(base_seconds),
-               [](const Channel& channel) { channel.send(Metadata{{"close", "the module"}}); });
+      converse(timeout_seconds.value_or(base_seconds), [](const Channel& channel) {
+        channel.send(Metadata{{"close", "the module"}});
+      });
   if (process_ >= 0) reap();
   for (Finding& finding : execution.seen.findings)
     if (finding.kind != Kind::runtime) finding.message += ", in the module's close";

@@ -16,6 +16,7 @@ class WorkerSession : public Session {
 
   BackendInfo describe();
   Execution run(const Launch& launch) override;
+  bool can_spread() const override { return true; }
   Execution check_runtime(std::string_view name) override;
   std::vector<Finding> close_backend(std::optional<double> timeout_seconds) override;
 

@@ -34,7 +34,7 @@ Dimension along(const Case& problem, const BoundAxes& bound, int position) {
   if (const auto found = std::ranges::find(output, position);
       found != output.end() && spec->role != AxisRole::sorted)
     dimension.output_axis = static_cast<int>(found - output.begin());
-  for (const InputSpec& input : operation_named(problem.op).signature->inputs)
+  for (const InputSpec& input : signature_of(problem).inputs)
     if (input.counts == spec->name || input.indexes == spec->name)
       dimension.counts.push_back(input.name);
   return dimension;
@@ -61,18 +61,27 @@ Tensor cut(const Tensor& tensor, int axis, Index first, Index end) {
 
 std::vector<Dimension> dimensions_of(const Case& problem) {
   const BoundAxes bound = bound_axes(problem);
-  const std::vector<AxisSpec>& specs = operation_named(problem.op).signature->axes;
+  const std::vector<AxisSpec>& specs = signature_of(problem).axes;
   std::vector<Dimension> dimensions;
   for (int position = 0; position < std::ssize(bound.axes); ++position)
     if (const AxisSpec* spec = bound.axes[position].spec;
-        spec->role != AxisRole::derived &&
+        spec->role != AxisRole::derived && spec->set_by.empty() &&
         std::ranges::count(specs, spec->name, &AxisSpec::multiple_of) == 0)
       dimensions.push_back(along(problem, bound, position));
   return dimensions;
 }
 
 Case without(const Case& problem, const Dimension& dimension, Index first, Index end) {
+  const Signature& signature = signature_of(problem);
   Case smaller = problem;
+  // A segment takes its elements with it.
+  for (const Dimension::Axis& axis : dimension.axes)
+    if (const InputSpec& spec = *signature.input(axis.tensor); spec.divides) {
+      const BoundAxes bound = bound_axes(smaller);
+      const Tensor& offsets = problem.input(axis.tensor);
+      smaller = without(smaller, along(smaller, bound, bound.find(spec.counts)),
+                        offsets.index_at(first), offsets.index_at(end));
+    }
   for (const auto& [name, axis, factor, block, extra] : dimension.axes) {
     if (block > 1 && block >= dimension.extent) continue;
     // As many blocks go as must. Where the cut is of whole blocks, they are the same ones.
@@ -81,12 +90,14 @@ Case without(const Case& problem, const Dimension& dimension, Index first, Index
     const Index start =
         std::min(divide_up(first, block), divide_up(dimension.extent, block) - gone);
     smaller.inputs[name] =
-        cut(problem.input(name), axis, extra + start * factor, extra + (start + gone) * factor);
+        cut(smaller.input(name), axis, extra + start * factor, extra + (start + gone) * factor);
   }
   for (auto& [name, tensor] : smaller.inputs)
     for (Index i = 0; std::ranges::count(dimension.counts, name) > 0 && i < tensor.size(); ++i) {
       const auto count = static_cast<Index>(tensor.at(i));
-      tensor.set(i, static_cast<double>(count - (std::clamp(count, first, end) - first)));
+      const bool is_gone = signature.input(name)->may_skip && count >= first && count < end;
+      tensor.set(
+          i, is_gone ? -1 : static_cast<double>(count - (std::clamp(count, first, end) - first)));
     }
   return smaller;
 }

@@ -96,6 +96,8 @@ std::string c_param(const std::string& name, const ParamValue& value) {
 
 std::string c_case(const Case& problem, const Tensors& expected, const Result& result,
                    const Watch& watch, std::uint64_t seed) {
+  if (problem.layout == Layout::spread)
+    reject("a case at large offsets cannot be exported; replay it with lastbit's own reproducer");
   const Layout layout = result.layout.empty()
                             ? problem.layout
                             : enum_named<Layout>("layout", result.layout, layout_names);

@@ -69,7 +69,11 @@ class Search {
     return improved_ = true;
   }
 
-  Dimension dimension(std::size_t i) const { return dimensions_of(best_.problem)[i]; }
+  Dimension dimension(std::size_t i) const {
+    // Two axes that come to have one length may become one.
+    const std::vector<Dimension> all = dimensions_of(best_.problem);
+    return i < all.size() ? all[i] : Dimension();
+  }
 
   std::optional<Index> failing_position(const Dimension& along) const {
     const std::optional<Element>& element = best_.result.leading_finding().element;
@@ -133,7 +137,8 @@ class Search {
             problem.inputs.erase(std::string(input.name));
       });
     for (const ParamSpec& spec : operation.params)
-      attempt([&](Case& problem) { problem.params[std::string(spec.name)] = spec.initial; });
+      if (best_.problem.params.contains(spec.name))
+        attempt([&](Case& problem) { problem.params[std::string(spec.name)] = spec.initial; });
   }
 
   // A value that can be 1 plays no part in the fault.
@@ -166,7 +171,7 @@ bool can_shrink(const Result& failure) {
 
 std::optional<Shrunk> shrink(Case problem, const Result& failure, const Candidate& candidate,
                              Session& session, Trial::Options options) {
-  if (!can_shrink(failure)) return std::nullopt;
+  if (!can_shrink(failure) || problem.layout == Layout::spread) return std::nullopt;
   options.repeat = failure.has(Kind::nondeterministic);
   options.suggest_contracts = false;
   return Search({std::move(problem), failure}, candidate, session, options).finish();

@@ -17,6 +17,14 @@ struct Launch {
   const Case* captured_on = nullptr;
   std::optional<double> timeout_seconds;  // by default it grows with the case
   int timed_runs = 0;  // further launches, each between two of the runtime's events
+  Params defaults;     // of the newer parameters that the kernel has asked for
+
+  // What the kernel is given.
+  Params params() const {
+    Params all = problem.params;
+    all.insert(defaults.begin(), defaults.end());
+    return all;
+  }
 };
 
 struct Execution {
@@ -42,6 +50,8 @@ class Session {
  public:
   virtual ~Session() = default;
   virtual Execution run(const Launch& launch) = 0;
+  // Whether it can run a case whose layout is `spread`.
+  virtual bool can_spread() const { return false; }
   // Called only where BackendInfo::has_runtime is set.
   virtual Execution check_runtime(std::string_view) {
     return {Status::skip, "it has no device runtime"};

@@ -4,6 +4,8 @@
 #include "conformance/judge/panel.hpp"
 #include "conformance/judge/tally.hpp"
 #include "conformance/model/excess.hpp"
+#include "conformance/operation/axes.hpp"
+#include "conformance/operation/spread.hpp"
 #include "conformance/trial/namesakes.hpp"
 #include "conformance/trial/strangers.hpp"
 #include "reference/core/error.hpp"
@@ -41,6 +43,31 @@ std::optional<Finding> difference(const Execution& first, const Execution& secon
   return std::nullopt;
 }
 
+std::string reason_not_to_spread(const Candidate& candidate, const Session& session,
+                                 const Case& problem) {
+  if (!session.can_spread())
+    return "the kernel is reached through arrays that the host would have to hold whole";
+  const Spread spread(problem);
+  if (!spread.refusal.empty()) return spread.refusal;
+  if (const AxisLimit limit = candidate.limits.of(spread.axis); !limit.allows(spread.length))
+    return fmt::format("the kernel declares {}={}", spread.axis, limit.text());
+  if (spread.has_output && candidate.backend.info.execution == "emulated")
+    return "an emulator would take hours over 2^31 elements";
+  return "";
+}
+
+// Offsets that divide a length keep it, and their segments come in the reverse order.
+double other_value(const InputSpec& spec, const Tensor& own, Index flat) {
+  const Index last = own.size() - 1;
+  if (spec.divides) return own.at(last) - own.at(last - flat);
+  // Larger values leave a larger maximum behind. Halving keeps a count or a share valid.
+  const double value = own.at(spec.offsets ? flat : last - flat);
+  return spec.range && is_float(own.dtype())  ? ((*spec.range)[0] + value) / 2
+         : spec.range || !spec.counts.empty() ? std::floor(value / 2)
+         : is_float(own.dtype())              ? own.format().saturate(8 * value)
+                                              : value;
+}
+
 }  // namespace
 
 bool Candidate::offers(std::string_view op, DType dtype) const {
@@ -55,6 +82,9 @@ Subject Candidate::subject(DType dtype) const {
 Execution Candidate::run(Session& session, const Launch& launch) const {
   if (const std::string limit = limits.broken_by(launch.problem); !limit.empty())
     return {Status::skip, "the kernel declares " + limit};
+  if (launch.problem.layout == Layout::spread)
+    if (std::string reason = reason_not_to_spread(*this, session, launch.problem); !reason.empty())
+      return {Status::skip, std::move(reason)};
   return session.run(launch);
 }
 
@@ -76,16 +106,16 @@ Case with_other_data(const Case& problem) {
   Case other = problem;
   other.second_call = false;
   for (auto& [name, tensor] : other.inputs) {
-    const InputSpec& spec = *operation_named(problem.op).signature->input(name);
+    const InputSpec& spec = *signature_of(problem).input(name);
     const Tensor& own = problem.input(name);
-    for (Index flat = 0; flat < own.size(); ++flat) {
-      // Larger values leave a larger maximum behind. Halving keeps a count or a share valid.
-      const double value = own.at(spec.offsets ? flat : own.size() - 1 - flat);
-      tensor.set(flat, spec.range && is_float(own.dtype())  ? ((*spec.range)[0] + value) / 2
-                       : spec.range || !spec.counts.empty() ? std::floor(value / 2)
-                       : is_float(own.dtype())              ? own.format().saturate(8 * value)
-                                                            : value);
-    }
+    for (Index flat = 0; flat < own.size(); ++flat) tensor.set(flat, other_value(spec, own, flat));
+  }
+  try {
+    complete(other);
+  } catch (const InputError&) {
+    // Its indices depend on each other in ways that no signature states.
+    for (auto& [name, tensor] : other.inputs)
+      if (!is_float(tensor.dtype())) tensor = problem.input(name);
   }
   return other;
 }
@@ -104,7 +134,8 @@ Launch Trial::launch_of(const Candidate& candidate, const Case& problem, std::ui
   return {.kernel = candidate.position,
           .problem = problem,
           .seed = stable_hash(problem_.id) + 3 * options_.seed + turn,
-          .timeout_seconds = options_.timeout_seconds};
+          .timeout_seconds = options_.timeout_seconds,
+          .defaults = candidate.limits.defaults_for(operation_named(problem.op))};
 }
 
 Result Trial::unjudged(const Candidate& candidate, const Execution& execution) const {

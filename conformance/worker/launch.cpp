@@ -1,11 +1,14 @@
 #include "conformance/worker/launch.hpp"
 
+#include <unistd.h>
+
 #include <list>
 #include <mutex>
 #include <set>
 
 #include "conformance/model/layout.hpp"
 #include "conformance/operation/operation.hpp"
+#include "conformance/operation/spread.hpp"
 #include "conformance/worker/placement.hpp"
 
 namespace lastbit {
@@ -19,6 +22,8 @@ struct Slot {
   Placement placement;
   Placement::Image uploaded;
   std::unique_ptr<Handle> buffer;
+
+  void* address(std::size_t byte) const { return static_cast<std::byte*>(buffer->get()) + byte; }
 };
 
 Tensor filled(DType dtype, const Shape& shape, std::uint64_t pattern) {
@@ -76,14 +81,17 @@ class Call {
         output_specs_(outputs_of(launch.problem)) {
     if ((kernel_.flags & LASTBIT_KERNEL_WRITES_LSE) == 0)
       std::erase_if(output_specs_, [](const OutputSpec& spec) { return spec.optional; });
-    for (const auto& [name, tensor] : launch.problem.inputs)
+    if (layout == Layout::spread) spread_.emplace(launch.problem);
+    const auto add = [&](const std::string& name, Role role, DType dtype, const Shape& shape) {
       slots_.push_back({name,
-                        Role::input,
-                        {tensor.dtype(), tensor.shape(), layout_of(launch.problem, layout, name)}});
+                        role,
+                        {dtype, shape, layout_of(launch.problem, layout, name),
+                         spread_ && spread_->tensors.contains(name) ? spread_->step : 1}});
+    };
+    for (const auto& [name, tensor] : launch.problem.inputs)
+      add(name, Role::input, tensor.dtype(), tensor.shape());
     for (const OutputSpec& spec : output_specs_)
-      slots_.push_back({spec.name,
-                        Role::output,
-                        {spec.dtype, spec.shape, layout_of(launch.problem, layout, spec.name)}});
+      add(spec.name, Role::output, spec.dtype, spec.shape);
     for (const auto& [name, value] : launch.problem.params) add_param(name, value);
     call_ = {.op = launch.problem.op.c_str(),
              .params = params_.data(),
@@ -100,7 +108,20 @@ class Call {
     if (kernel_.supports != nullptr) checked("supports", kernel_.supports, &call_);
   }
 
+  // A lack of memory is no fault of a kernel's where lastbit has made the tensors huge.
   void allocate() {
+    if (spread_ && !fits_the_host())
+      throw DeviceError(LASTBIT_UNSUPPORTED,
+                        "its outputs would take over a third of the host's memory");
+    try {
+      allocate_buffers();
+    } catch (const DeviceError& error) {
+      if (!spread_ || error.status() != LASTBIT_OUT_OF_MEMORY) throw;
+      throw DeviceError(LASTBIT_UNSUPPORTED, fmt::format("memory is lacking ({})", error.what()));
+    }
+  }
+
+  void allocate_buffers() {
     call_.workspace_bytes =
         kernel_.workspace_bytes != nullptr ? kernel_.workspace_bytes(&call_) : 0;
     if (call_.workspace_bytes > std::uint64_t{1} << 40)
@@ -109,11 +130,13 @@ class Call {
     if (call_.workspace_bytes > 0)
       call_.workspace = workspace_.emplace(runtime_, call_.workspace_bytes).data();
     for (Slot& slot : slots_)
-      slot.buffer.reset(new Handle(Handle::buffer(runtime_, slot.placement.bytes())));
+      slot.buffer.reset(new Handle(Handle::buffer(runtime_, slot.placement.buffer_bytes())));
     describe_tensors();
   }
 
-  void upload(const Tensors& inputs) {
+  void upload(const Case& problem) {
+    const Tensors renumbered = spread_ ? spread_->renumbered(problem) : Tensors();
+    const Tensors& inputs = spread_ ? renumbered : problem.inputs;
     if (workspace_) workspace_->poison();
     for (Slot& slot : slots_) {
       if (slot.role == Role::input) {
@@ -123,8 +146,9 @@ class Call {
         slot.uploaded = slot.placement.image_of(
             filled(spec.dtype, spec.shape, fill_of(spec.dtype, second_fill_)));
       }
-      checked("upload", runtime_.upload, slot.buffer->get(), slot.uploaded.data(),
-              slot.uploaded.size());
+      for (const auto& [in_image, in_buffer, bytes] : slot.placement.transfers())
+        checked("upload", runtime_.upload, slot.address(in_buffer), &slot.uploaded[in_image],
+                bytes);
       if (slot.role != Role::input) slot.uploaded = Placement::Image();
     }
   }
@@ -142,13 +166,13 @@ class Call {
           {Kind::out_of_bounds, "the kernel wrote outside its workspace"});
     for (Slot& slot : slots_) {
       Placement::Image image(slot.placement.bytes());
-      checked("download", runtime_.download, image.data(), slot.buffer->get(), image.size());
-      if (slot.role == Role::output) {
-        execution.outputs[slot.name] = slot.placement.tensor_in(image);
+      for (const auto& [in_image, in_buffer, bytes] : slot.placement.transfers())
+        checked("download", runtime_.download, &image[in_image], slot.address(in_buffer), bytes);
+      if (slot.role == Role::output) execution.outputs[slot.name] = slot.placement.tensor_in(image);
+      if (slot.role == Role::output && !spread_)
         earlier.keep(slot.name, std::move(slot.buffer), image);
-      } else {
+      else
         slot.buffer->close();
-      }
       if (slot.role == Role::input &&
           std::memcmp(image.data(), slot.uploaded.data(), image.size()) == 0)
         continue;
@@ -162,6 +186,15 @@ class Call {
   }
 
  private:
+  // The host lends memory that it does not have, and a page costs nothing until it is written.
+  bool fits_the_host() const {
+    std::size_t written = 0;
+    for (const Slot& slot : slots_)
+      written += slot.role == Role::output ? slot.placement.buffer_bytes() : 0;
+    return module_.device().device_type != LASTBIT_DEVICE_CPU ||
+           written / sysconf(_SC_PAGESIZE) <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) / 3);
+  }
+
   static void report_nan(const lastbit_call* call, const char* place) {
     constexpr std::size_t most_places = 8;
     Call& self = *static_cast<Call*>(call->host);
@@ -203,6 +236,7 @@ class Call {
   const lastbit_runtime& runtime_;
   const lastbit_kernel& kernel_;
   std::vector<OutputSpec> output_specs_;
+  std::optional<Spread> spread_;
   std::list<Slot> slots_;
   std::optional<Workspace> workspace_;
   std::list<std::vector<double>> numbers_;
@@ -219,13 +253,13 @@ void capture_and_replay(const lastbit_runtime& runtime, Call& call, void* stream
   if (runtime.begin_capture == nullptr || runtime.end_capture == nullptr ||
       runtime.launch_graph == nullptr || runtime.destroy_graph == nullptr)
     throw DeviceError(LASTBIT_UNSUPPORTED, "the runtime has no graphs");
-  call.upload(launch.captured_on->inputs);
+  call.upload(*launch.captured_on);
   checked("begin_capture", runtime.begin_capture, stream);
   call.run(stream);
   Handle graph("a graph", runtime.destroy_graph, runtime.end_capture, stream);
   checked("launch_graph", runtime.launch_graph, graph.get(), stream);
   checked("synchronize", runtime.synchronize, stream);
-  call.upload(launch.problem.inputs);
+  call.upload(launch.problem);
   checked("launch_graph", runtime.launch_graph, graph.get(), stream);
   checked("synchronize", runtime.synchronize, stream);
   graph.close();
@@ -264,7 +298,7 @@ Execution execute_once(Layout layout, bool second_fill, const Module& module, co
   if (launch.captured_on != nullptr) {
     capture_and_replay(runtime, call, stream.get(), launch);
   } else {
-    call.upload(launch.problem.inputs);
+    call.upload(launch.problem);
     call.run(stream.get());
     checked("synchronize", runtime.synchronize, stream.get());
   }
@@ -303,6 +337,8 @@ Execution execute_in(Layout layout, const Module& module, const Launch& launch,
 }  // namespace
 
 Execution execute(const Module& module, const Launch& launch, EarlierOutputs& earlier) {
+  if (launch.problem.layout == Layout::spread)
+    return execute_in(Layout::spread, module, launch, earlier);
   // A kernel that declines the case's own layout may still take the contiguous one.
   if (launch.problem.layout != Layout::contiguous &&
       (module.kernel(launch.kernel).flags & LASTBIT_KERNEL_STRIDED) != 0) {

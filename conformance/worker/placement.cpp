@@ -17,7 +17,7 @@ lastbit_dtype dlpack_type(DType dtype) {
 
 }  // namespace
 
-Placement::Placement(DType dtype, Shape shape, Layout layout)
+Placement::Placement(DType dtype, Shape shape, Layout layout, Index step)
     : dtype_(dtype),
       shape_(std::move(shape)),
       strides_(strides_for(dtype, shape_, layout)),
@@ -26,7 +26,8 @@ Placement::Placement(DType dtype, Shape shape, Layout layout)
       contiguous_(strides_ == strides_for(dtype, shape_, Layout::contiguous)),
       filler_(is_float(dtype) && format_of(dtype).specials == Specials::single_nan
                   ? std::byte{0x80}
-                  : std::byte{0xFF}) {
+                  : std::byte{0xFF}),
+      step_(step) {
   for (std::size_t axis = 0; is_packed(dtype) && axis + 1 < shape_.size(); ++axis)
     stored_strides_[axis] /= 2;
   Index span = 1;
@@ -38,6 +39,17 @@ Placement::Placement(DType dtype, Shape shape, Layout layout)
   first_ = guard + misalignment_for(layout) * size_of(dtype);
   end_ = first_ + data;
   bytes_ = end_ + guard;
+  if (step > 1) shape_[0] *= step;
+}
+
+std::vector<Placement::Transfer> Placement::transfers() const {
+  if (step_ == 1) return {{0, 0, bytes_}};
+  std::vector<Transfer> all = {{0, 0, first_},
+                               {end_, buffer_bytes() - (bytes_ - end_), bytes_ - end_}};
+  const std::size_t row = (end_ - first_) / stored_shape_[0];
+  for (Index i = 0; i < stored_shape_[0]; ++i)
+    all.push_back({first_ + i * row, first_ + (i * step_ + step_ - 1) * row, row});
+  return all;
 }
 
 lastbit_tensor Placement::describe(void* buffer, lastbit_device device) const {

@@ -14,9 +14,19 @@ class Placement {
  public:
   using Image = std::vector<std::byte>;
 
-  Placement(DType dtype, Shape shape, Layout layout);
+  // With a `step`, each row of the first axis ends a stretch of that many in the buffer. An image
+  // leaves the others out.
+  Placement(DType dtype, Shape shape, Layout layout, Index step = 1);
 
+  struct Transfer {
+    std::size_t in_image;
+    std::size_t in_buffer;
+    std::size_t bytes;
+  };
+  std::vector<Transfer> transfers() const;
+  // Of an image, and of the buffer.
   std::size_t bytes() const { return bytes_; }
+  std::size_t buffer_bytes() const { return bytes_ + (end_ - first_) * (step_ - 1); }
   // `buffer` may be null, for a query. The description points into this object.
   lastbit_tensor describe(void* buffer, lastbit_device device) const;
 
@@ -41,6 +51,7 @@ class Placement {
   std::size_t first_;
   std::size_t end_;
   std::size_t bytes_;
+  Index step_;
 };
 
 }  // namespace lastbit

@@ -91,7 +91,7 @@ class PythonSession : public Session {
             strides_for(tensor.dtype(), tensor.shape(), layout), misalignment_for(layout));
     }
     const nb::object answer =
-        session_->attr("run")(launch.kernel, for_python(problem.inputs), to_json(problem.params),
+        session_->attr("run")(launch.kernel, for_python(problem.inputs), to_json(launch.params()),
                               placements, launch.timeout_seconds.value_or(0));
     Execution execution = {
         .status = enum_named<Status>("status", field(answer, "status"), status_names),

@@ -198,7 +198,7 @@ class Binder {
     const std::vector<Word> words = words_of(spec.axes);
     const Shape whole = shape_of(axes);
     if (tensor.shape() == whole) return axes;
-    if (std::ranges::any_of(words, &Word::starred))
+    if (std::ranges::any_of(words, &Word::starred) && spec.axes == signature_.inputs[0].axes)
       reject("tensors '{}' {} and '{}' {} must have the same shape", signature_.inputs[0].name,
              to_string(whole), spec.name, to_string(tensor.shape()));
     Shape single = whole;
@@ -283,7 +283,8 @@ class Binder {
       axis.extent = given->second;
       return;
     }
-    const Tensor& offsets = *find(std::ranges::find(signature_.inputs, true, &InputSpec::divides)->name);
+    const Tensor& offsets =
+        *find(std::ranges::find(signature_.inputs, true, &InputSpec::divides)->name);
     axis.extent = 0;
     for (Index i = 1; i < offsets.size(); ++i)
       axis.extent = std::max(axis.extent, offsets.index_at(i) - offsets.index_at(i - 1));

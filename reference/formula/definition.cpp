@@ -101,9 +101,10 @@ struct Definition::Element {
     Real total;
     for (const auto& [divisor, sides] : terms) {
       const double special = nonfinite_dot(sides[0], sides[1]);
-      total = total + (special != 0 ? Real(special)
-                                    : Real(Rational::dot(sides[0], sides[1]) /
-                                           static_cast<double>(divisor)));
+      total =
+          total + (special != 0
+                       ? Real(special)
+                       : Real(Rational::dot(sides[0], sides[1]) / static_cast<double>(divisor)));
     }
     return total;
   }

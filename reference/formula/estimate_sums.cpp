@@ -24,7 +24,8 @@ void add_up(const Bag& bag, std::span<const Bag::Entry> entries, Balls& out) {
       std::ranges::all_of(entries, [=](const Bag::Entry& entry) { return entry.divisor == first; });
   const auto y = out.view();
   bag.for_each_term(entries, room, [&](const Bag::Entry& entry, double scale, const double* line) {
-    const double factor = entry.weight * scale / static_cast<double>(divides_last ? 1 : entry.divisor);
+    const double factor =
+        entry.weight * scale / static_cast<double>(divides_last ? 1 : entry.divisor);
     // Two floats multiply exactly.
     const bool exact = (divides_last || std::has_single_bit<std::uint64_t>(entry.divisor)) &&
                        (scale == 1 || entry.weight == 1);
@@ -34,7 +35,8 @@ void add_up(const Bag& bag, std::span<const Bag::Entry> entries, Balls& out) {
       y.centres[i] += term;
     });
   });
-  each(out.size(), [=](Index i) { y.radii[i] = is_finite(y.centres[i]) ? y.radii[i] * far_upward : 0; });
+  each(out.size(),
+       [=](Index i) { y.radii[i] = is_finite(y.centres[i]) ? y.radii[i] * far_upward : 0; });
   if (!divides_last || first == 1) return;
   each(out.size(), [=, divisor = Estimate{static_cast<double>(first)}](Index i) {
     const Estimate quotient = y[i] / divisor;

@@ -69,7 +69,8 @@ class ExactAttend {
     std::vector<Index> keys;
   };
 
-  void group_keys(Index keys, const ExactColumns& term_of, const ExactColumns& bias_of, const ExactColumns& source_of) {
+  void group_keys(Index keys, const ExactColumns& term_of, const ExactColumns& bias_of,
+                  const ExactColumns& source_of) {
     std::vector<Sight> sight(keys);
     attend_.sight(row_, sight);
     std::map<std::pair<Rational, Rational>, std::size_t> places;
@@ -258,7 +259,7 @@ ExactColumns define(const Formula& formula, const Node& attend, Definition& defi
   const auto exact = std::make_shared<const ExactAttend>(
       form, row, products.width, scores != nullptr ? scale_of(*scores, bits) : Real(1),
       scores != nullptr ? dots_of(*scores, row) : argument(0), argument(1),
- capped != nullptr ? dots_of(*capped, row) : nullptr, bits);
+      capped != nullptr ? dots_of(*capped, row) : nullptr, bits);
   return [exact, lse = form.lse](Index column) { return lse ? exact->lse() : exact->y(column); };
 }
 

@@ -88,7 +88,9 @@ using Primitive =
                  primitive::Negate, primitive::Add, primitive::Multiply, primitive::Finite,
                  primitive::Storable, primitive::Softmax, primitive::Normalise,
                  primitive::Activation, primitive::Wave, primitive::Cumsum, primitive::Product,
-                 primitive::Scores, primitive::Attend, primitive::Tabulated, primitive::Choose, primitive::Divide, primitive::Root, primitive::Sum, primitive::Cap, primitive::Bag>;
+                 primitive::Scores, primitive::Attend, primitive::Tabulated, primitive::Choose,
+                 primitive::Divide, primitive::Root, primitive::Sum, primitive::Cap,
+                 primitive::Bag>;
 
 struct Node {
   Primitive primitive;

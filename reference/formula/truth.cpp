@@ -26,43 +26,45 @@ TrueTensor in_tensor_order(const Formula& formula, Index width, const TrueTensor
   return truth;
 }
 
-  // Without an estimator every element is open.
-  void round_row(const Formula& formula, Index row, const Estimator* estimator, std::span<TruthBuilder* const> outputs) {
-    std::map<mpfr_prec_t, Definition> definitions;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      TruthBuilder& y = *outputs[i];
-      const int node = formula.outputs()[i].node;
-      const Index width = formula.nodes()[node].width;
-      const bool in_runs = estimator != nullptr && y.format().dtype != DType::f64;
-      std::vector<Index> open(in_runs ? 0 : width);
-      std::iota(open.begin(), open.end(), 0);
-      if (estimator != nullptr) {
-        const Balls& balls = estimator->of(node);
-        if (in_runs) y.set_run(row * width, balls.centres, balls.radii, open);
-        std::erase_if(open, [&](Index column) {
-          const auto [centre, radius] = balls.view()[column];
-          if (is_finite(centre) || radius != 0)
-            return y.try_set(
-                row * width + column,
-                {.head = centre, .error = radius, .known_sign = estimator->sign_at(node, column)});
-          y.set(row * width + column, TrueValue{centre});
-          return true;
-        });
-      }
-      for (const Index column : open)
-        y.set(row * width + column, round_real(
-                                        [&](mpfr_prec_t bits) {
-                                          return definitions.try_emplace(bits, formula, row, bits)
-                                              .first->second.at(node, column);
-                                        },
-                                        y.format()));
+// Without an estimator every element is open.
+void round_row(const Formula& formula, Index row, const Estimator* estimator,
+               std::span<TruthBuilder* const> outputs) {
+  std::map<mpfr_prec_t, Definition> definitions;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    TruthBuilder& y = *outputs[i];
+    const int node = formula.outputs()[i].node;
+    const Index width = formula.nodes()[node].width;
+    const bool in_runs = estimator != nullptr && y.format().dtype != DType::f64;
+    std::vector<Index> open(in_runs ? 0 : width);
+    std::iota(open.begin(), open.end(), 0);
+    if (estimator != nullptr) {
+      const Balls& balls = estimator->of(node);
+      if (in_runs) y.set_run(row * width, balls.centres, balls.radii, open);
+      std::erase_if(open, [&](Index column) {
+        const auto [centre, radius] = balls.view()[column];
+        if (is_finite(centre) || radius != 0)
+          return y.try_set(
+              row * width + column,
+              {.head = centre, .error = radius, .known_sign = estimator->sign_at(node, column)});
+        y.set(row * width + column, TrueValue{centre});
+        return true;
+      });
     }
+    for (const Index column : open)
+      y.set(row * width + column, round_real(
+                                      [&](mpfr_prec_t bits) {
+                                        return definitions.try_emplace(bits, formula, row, bits)
+                                            .first->second.at(node, column);
+                                      },
+                                      y.format()));
   }
+}
 
 class Truths {
  public:
   Truths(const Formula& formula, std::span<const OutputType> types) : formula_(formula) {
-    for (const auto& [dtype, shape] : types) outputs_.push_back(&builders_.emplace_back(dtype, shape));
+    for (const auto& [dtype, shape] : types)
+      outputs_.push_back(&builders_.emplace_back(dtype, shape));
   }
 
   bool is_empty() const {

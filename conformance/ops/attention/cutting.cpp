@@ -7,6 +7,7 @@
 
 #include "conformance/operation/axes.hpp"
 #include "conformance/ops/attention/attention.hpp"
+#include "conformance/ops/attention/sequences.hpp"
 
 namespace lastbit {
 namespace {
@@ -41,8 +42,10 @@ void restate(const Case& whole, const Region& region, Case& piece) {
 Cutting cut_attention(const Case& problem, Index most_elements) {
   Cutting cutting = derived::cutting(problem);
   cutting.most_elements = most_elements;
+  // ALiBi depends on each query's place too.
+  if (!is_dense(problem) || problem.inputs.contains("alibi_slopes")) return cutting;
   const AttentionProblem inputs = attention_problem(problem);
-  if (inputs.queries() * inputs.depth() <= most_elements) return cutting;
+  if (inputs.queries() * inputs.value_depth() <= most_elements) return cutting;
   if (inputs.causal != Causal::none || inputs.window.left >= 0 || inputs.window.right >= 0) {
     if (!can_be_restated(inputs)) return cutting;
     cutting.restate = restate;

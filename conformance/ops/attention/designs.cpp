@@ -51,7 +51,7 @@ KeyRange AttentionDraft::reach(Place at) const {
 }
 
 void AttentionDraft::fill(const std::string& name, const Value& value) {
-  const bool query = name == "q";
+  const bool query = name == "q" || name == "dy";
   add(name, format.dtype,
       {size.batches, query ? size.query_heads : size.key_heads, query ? size.queries : size.keys,
        size.depth},
@@ -305,7 +305,8 @@ void cancelling_bias(Random& random, AttentionDraft& draft) {
 }
 
 void rounding(Random& random, AttentionDraft& draft) {
-  rank_one_scores(random, draft, [](Place) { return 0; }, [](Place) { return 0; }, 1);
+  rank_one_scores(
+      random, draft, [](Place) { return 0; }, [](Place) { return 0; }, 1);
   draft.fill("v", [&](Place at) { return random.uniform(1, 2) * (at.head % 4 == 3 ? -1 : 1); });
 }
 
@@ -444,6 +445,39 @@ void nans_out_of_reach(Random&, AttentionDraft& draft) {
                            reach(last - last / 4).end, reach(last).end};
   spoil_keys(draft, [&](Place at) { return std::ranges::count(keys, at.row) > 0; });
 }
+
+void ragged_lengths(Random& random, AttentionDraft& draft) {
+  const AttentionSize& size = draft.size;
+  for (Index batch = 0; batch < size.batches; ++batch) {
+    const double share = random.uniform(0.2, 0.9);
+    const auto pick = [&](Index whole, Index turn) {
+      const auto part = static_cast<Index>(share * real(whole));
+      const std::array lengths = {
+          whole, part, Index{0}, Index{1}, part / 16 * 16, part / 16 * 16 + 1, whole - 1, Index{0}};
+      return std::clamp<Index>(lengths[turn % lengths.size()], 0, whole);
+    };
+    // One sequence is whole, and it is not the first, which schedules often take for the longest.
+    const Index turn = batch == 1 || size.batches == 1 ? 0
+                       : batch == 0                    ? 1
+                                                       : draft.first_batch + batch;
+    draft.serving.keys.push_back(pick(size.keys, turn));
+    // Equal lengths stay equal, as in a prefill. Otherwise an empty side meets one that is not.
+    draft.serving.queries.push_back(
+        size.queries == size.keys ? draft.serving.keys.back()
+                                  : std::max<Index>(pick(size.queries, turn < 2 ? turn : turn + 1),
+                                                    turn < 2 && size.queries > 0 ? 1 : 0));
+  }
+}
+
+void empty_ends(Random& random, AttentionDraft& draft) {
+  ragged_lengths(random, draft);
+  for (std::vector<Index>* lengths : {&draft.serving.queries, &draft.serving.keys})
+    if (lengths->size() > 2) lengths->front() = lengths->back() = 0;
+}
+
+void nan_tails(Random&, AttentionDraft& draft) { draft.serving.nan_tails = true; }
+void shared_pages(Random&, AttentionDraft& draft) { draft.serving.shares_pages = true; }
+void wild_entries(Random&, AttentionDraft& draft) { draft.serving.wild_entries = true; }
 
 }  // namespace attention_designs
 }  // namespace lastbit

@@ -33,6 +33,16 @@ struct AttentionDraft {
   Window window;
   Index first_batch = 0;  // where the batches are shared out among several cases
 
+  // How serve() is to lay the case out.
+  struct Serving {
+    // The lengths of the sequences, where the layout lets them differ. Empty means all whole.
+    std::vector<Index> queries;
+    std::vector<Index> keys;
+    bool nan_tails = false;  // otherwise unused rows of a page hold large, stale values
+    bool shares_pages = false;
+    bool wild_entries = false;  // unused entries of the block table name no page
+  } serving;
+
   using Value = std::function<double(Place)>;
   void fill(const std::string& name, const Value& value);
   // Only the first `count` columns, or as many as there are.
@@ -115,6 +125,17 @@ void hidden_nans(Random& random, AttentionDraft& draft);
 void nans_out_of_reach(Random& random, AttentionDraft& draft);
 // Random values in whichever of the mask and the bias the case has.
 void scattered_masks(Random& random, AttentionDraft& draft);
+
+// Layouts, for a case that is paged or packed.
+
+// Sequences that are whole, empty, of one row, and at and just past a multiple of 16.
+void ragged_lengths(Random& random, AttentionDraft& draft);
+// The same, with the first and the last empty.
+void empty_ends(Random& random, AttentionDraft& draft);
+// Each sets its flag in AttentionDraft::Serving.
+void nan_tails(Random& random, AttentionDraft& draft);
+void shared_pages(Random& random, AttentionDraft& draft);
+void wild_entries(Random& random, AttentionDraft& draft);
 
 }  // namespace attention_designs
 }  // namespace lastbit

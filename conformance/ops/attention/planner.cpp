@@ -1,6 +1,7 @@
 #include "conformance/ops/attention/planner.hpp"
 
 #include "conformance/ops/attention/attention.hpp"
+#include "conformance/ops/attention/serve.hpp"
 
 namespace lastbit {
 namespace {
@@ -18,7 +19,7 @@ std::vector<ParamValue> broadcasts_from(std::string_view axes) {
 }
 
 // The tensors of a form, with harmless values.
-AttentionDraft draft_of(const Form& form, DType dtype) {
+AttentionDraft draft_of(const Form& form, DType dtype, bool backward) {
   const AttentionSize size = {form.size("B"),  form.size("Hq"), form.size("Hkv"),
                               form.size("Sq"), form.size("Sk"), form.size("D")};
   // The designs divide by the scale that they aim at, so a zero will not do.
@@ -34,6 +35,7 @@ AttentionDraft draft_of(const Form& form, DType dtype) {
       .first_batch = form.first("B")};
   draft.inputs["q"] =
       constant(dtype, {size.batches, size.query_heads, size.queries, size.depth}, 0.5);
+  if (backward) draft.inputs["dy"] = draft.inputs["q"];
   for (const char* name : {"k", "v"})
     draft.inputs[name] =
         constant(dtype, {size.batches, size.key_heads, size.keys, size.depth}, 0.5);
@@ -56,7 +58,7 @@ AttentionDraft draft_of(const Form& form, DType dtype) {
   return draft;
 }
 
-Needs needs_of(const AttentionPlan& plan) {
+Needs needs_of(const AttentionPlan& plan, DType dtype, bool backward) {
   AttentionPlan::Sizes sizes = plan.sizes;
   // A kernel of few queries, or without grouped heads, still gets as many rows.
   sizes.batches.makes_up_for = "Sq";
@@ -66,13 +68,23 @@ Needs needs_of(const AttentionPlan& plan) {
                   {"Hq/Hkv", sizes.group},
                   {"Sq", sizes.queries},
                   {"Sk", sizes.keys},
-                  {"D", sizes.head_dim}},
+                  {"D", sizes.head_dim},
+                  {"Dv", sizes.value_dim}},
                  plan.options};
+  if (!backward) needs.sizes["P"] = sizes.page;
+  for (auto& [name, values] : serving_options(dtype, backward))
+    // A format that cannot have a feature leaves it out.
+    if (!needs.options.contains(name) || values.size() == 1)
+      needs.options[name] = std::move(values);
+  const bool has_counts = std::ranges::any_of(
+      Names{"kv_start", "kv_end"}, [&](auto name) { return plan.options.contains(name); });
   if (!plan.options.contains("bias")) needs.options["bias_type"] = one_of({"own"});
-  needs.options["counts"] = !plan.options.contains("kv_start") && !plan.options.contains("kv_end")
-                                ? one_of({"i32"})
-                            : sizes.keys.wanted % 2 == 0 ? one_of({"i32", "i64"})
-                                                         : one_of({"i64", "i32"});
+  const bool is_served =
+      std::ranges::any_of(Names{"block_table", "q_offsets", "kv_offsets"},
+                          [&](auto name) { return plan.options.contains(name); });
+  needs.options["counts"] = (has_counts || is_served) && sizes.keys.wanted % 2 == 1
+                                ? one_of({"i64", "i32"})
+                                : one_of({"i32", "i64"});
   return needs;
 }
 
@@ -101,18 +113,29 @@ AttentionOption window(Index left, Index right) {
   return option;
 }
 
+AttentionOption with(std::string_view feature, std::size_t first) {
+  std::vector<ParamValue> values =
+      serving_options(DType::f32, feature == "y").find(feature)->second;
+  values.erase(values.begin());
+  std::ranges::rotate(values, values.begin() + static_cast<Index>(first % values.size()));
+  return {std::string(feature), values};
+}
+
 AttentionOption if_taken(AttentionOption option) {
-  option.second.push_back(attention_signature().input(option.first) != nullptr ? no_input : Null());
+  option.second.push_back(std::holds_alternative<std::string>(option.second[0]) ? no_input
+                                                                                : Null());
   return option;
 }
 
 }  // namespace attention_options
 
-AttentionPlanner::AttentionPlanner(Suite& suite) : suite_(suite) {
+AttentionPlanner::AttentionPlanner(Suite& suite)
+    : suite_(suite), backward_(suite.op() == "attention_backward") {
   using namespace attention_options;
   const auto up_to = [](Index first, Index most) { return need::between(1, first, most); };
-  Needs needs = needs_of(
-      {{up_to(1, 8), up_to(1, 8), up_to(1, 16), up_to(128, 256), up_to(128, 256), up_to(64, 256)}});
+  Needs needs = needs_of({{up_to(1, 8), up_to(1, 8), up_to(1, 16), up_to(128, 256), up_to(128, 256),
+                           up_to(64, 256), up_to(16, 128), up_to(128, 256)}},
+                         dtype(), backward_);
   for (const AttentionOption& option :
        {mask("1111"), bias("1111"), kv_start(), kv_end(), window(16, 16), scale(0.125)}) {
     std::vector<ParamValue>& values = needs.options[option.first] = if_taken(option).second;
@@ -120,25 +143,28 @@ AttentionPlanner::AttentionPlanner(Suite& suite) : suite_(suite) {
   }
   needs.options["bias_type"] = one_of({"own", "wide", "f16"});
   needs.options["counts"] = one_of({"i32", "i64"});
-  suite.plain(std::move(needs), [dtype = suite.dtype()](Random&, const Form& form) {
-    return draft_of(form, dtype).inputs;
-  });
+  suite.plain(std::move(needs),
+              [dtype = suite.dtype(), backward = backward_](Random& random, const Form& form) {
+                return serve(random, draft_of(form, dtype, backward), form, true);
+              });
 }
 
 void AttentionPlanner::add(std::string_view variant, const AttentionPlan& plan,
                            const ParamValue& mode, Traits traits) {
-  Needs needs = needs_of(plan);
+  Needs needs = needs_of(plan, dtype(), backward_);
   std::vector<ParamValue>& modes = needs.options["causal"] = modes_of(plan);
   std::ranges::rotate(modes, std::ranges::find(modes, mode));
   suite_.add(
       variant, {}, std::move(needs),
-      [steps = plan.steps, dtype = suite_.dtype()](Random& random, const Form& form) {
-        AttentionDraft draft = draft_of(form, dtype);
-        for (const char* name : {"q", "k", "v"})
-          draft.inputs[name] =
-              recycled(random, dtype, draft.inputs[name].shape(), [&] { return random.bell(); });
+      [steps = plan.steps, dtype = suite_.dtype(), backward = backward_](Random& random,
+                                                                         const Form& form) {
+        AttentionDraft draft = draft_of(form, dtype, backward);
+        for (const char* name : {"q", "k", "v", "dy"})
+          if (draft.inputs.contains(name))
+            draft.inputs[name] =
+                recycled(random, dtype, draft.inputs[name].shape(), [&] { return random.bell(); });
         for (const AttentionDesign& step : steps) step(random, draft);
-        return std::move(draft.inputs);
+        return serve(random, std::move(draft), form, false);
       },
       traits);
 }
@@ -179,6 +205,7 @@ void design_attention(Suite& suite) {
   design_attention_values(planner);
   design_attention_masks(planner);
   design_attention_sizes(planner);
+  design_attention_serving(planner);
 }
 
 }  // namespace lastbit

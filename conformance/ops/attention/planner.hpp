@@ -13,6 +13,9 @@ struct AttentionPlan {
     Need queries;
     Need keys;
     Need head_dim;
+    // These count only with a block table, and with a value size.
+    Need page = 16;
+    Need value_dim = 32;
   };
 
   Sizes sizes;
@@ -37,6 +40,8 @@ AttentionOption scale(double value);
 // Where the kernel has no right side, or no open one, the left side alone will do.
 AttentionOption window(Index left, Index right);
 AttentionOption causal(const Names& modes);
+// One of serving_options(), in any of its forms. That at `first`, counting round, is preferred.
+AttentionOption with(std::string_view feature, std::size_t first = 0);
 // The same option, for a design that can also do without it.
 AttentionOption if_taken(AttentionOption option);
 
@@ -74,6 +79,7 @@ class AttentionPlanner {
            Traits traits);
 
   Suite& suite_;
+  bool backward_;
   std::size_t turn_ = 0;
 };
 
@@ -81,5 +87,6 @@ class AttentionPlanner {
 void design_attention_masks(AttentionPlanner& planner);
 void design_attention_values(AttentionPlanner& planner);
 void design_attention_sizes(AttentionPlanner& planner);
+void design_attention_serving(AttentionPlanner& planner);
 
 }  // namespace lastbit

@@ -62,6 +62,10 @@ class Designer {
     suite_.design("no_rows", "a launch of no blocks");
     each_output("", {exact_sums, 0, 16, 16}, {.empty = true});
     each_output("or_columns", {exact_sums, 4, 0, 16}, {.empty = true});
+    if (suite_.op() != "fp8_gemm") return;
+    suite_.design(large_offsets, large_offsets_fault);
+    add("in_a", {exact_sums, at_least(5, 40), 2, 128}, "bf16", out_types, at_large_offsets);
+    add("in_y", {exact_sums, at_least(5, 40), 128, 2}, "bf16", out_types, at_large_offsets);
   }
 
  private:

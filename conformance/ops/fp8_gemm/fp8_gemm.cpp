@@ -146,6 +146,7 @@ Operation gemm_operation(GemmKind kind) {
     operation.timed_formats = {DType::e4m3, DType::e4m3fnuz};
     operation.timed_shapes = {"16x4096x4096", "1024x2048x2048"};
     operation.plain_product = plain_product;
+    operation.spread_axis = "M";
   }
   return derive(operation);
 }

@@ -108,6 +108,11 @@ class Designer {
     suite_.design("no_rows", "a launch of no blocks");
     once("", {{exact_sums}, 0, 16, 32}, {.empty = true});
     once("or_columns", {{exact_sums}, 4, 0, 32}, {.empty = true});
+    // The other axis is short, since the kernel must work out every row.
+    suite_.design(large_offsets, large_offsets_fault);
+    add("in_a", {{exact_sums}, at_least(5, 40), 2, 128}, *recipes_[0], at_large_offsets, {});
+    add("in_y", {{exact_sums}, at_least(5, 40), 128, 2, {{"out_dtype", "bf16"}}}, *recipes_[0],
+        at_large_offsets, {});
   }
 
  private:

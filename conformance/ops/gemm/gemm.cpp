@@ -130,7 +130,8 @@ Operation either_operation(std::string_view name, const Signature& signature) {
        .check_params = check_inputs,
        .formula = formula_of,
        .legalise = legalise_recipe,
-       .inputs_brought = inputs_of_recipe});
+       .inputs_brought = inputs_of_recipe,
+       .spread_axis = "M"});
 }
 
 }  // namespace

@@ -111,7 +111,9 @@ enum {
   /* `run` neither allocates, synchronises nor reads back, so it can be captured in a graph. */
   LASTBIT_KERNEL_CAPTURABLE = 2,
   /* Writes attention's optional `lse` output. Without this flag it is not passed. */
-  LASTBIT_KERNEL_WRITES_LSE = 4
+  LASTBIT_KERNEL_WRITES_LSE = 4,
+  /* The same flag, for any operation's optional outputs. */
+  LASTBIT_KERNEL_WRITES_OPTIONAL = 4
 };
 
 typedef struct lastbit_kernel {

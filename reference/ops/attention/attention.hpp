@@ -96,6 +96,8 @@ struct AttentionProblem {
 const Signature& attention_signature();
 // The shape of y. Throws InputError if the problem is not valid.
 Shape validate(const AttentionProblem& problem);
+// Its part that looks at no tensor.
+void validate_parameters(const AttentionProblem& problem);
 
 struct AttentionTruth {
   TrueTensor y;

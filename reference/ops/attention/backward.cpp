@@ -1,5 +1,5 @@
-// Each element goes to the cheapest step that decides it: matrix products in double, double-doubles,
-// and last the definition.
+// Each element goes to the cheapest step that decides it: matrix products in double,
+// double-doubles, and last the definition.
 #include "reference/ops/attention/backward.hpp"
 
 #include <numeric>
@@ -83,7 +83,8 @@ class DoubleStep {
   }
 
  private:
-  // A gradient with a column for each key, and the sums of its factors' errors and of their squares.
+  // A gradient with a column for each key, and the sums of its factors' errors and of their
+  // squares.
   struct ByKey {
     Index stride;
     std::vector<double> sums;
@@ -105,7 +106,8 @@ class DoubleStep {
       for (Index i = 0; i < lines.rows; ++i)
         for (Index c = 0; c < lines.columns; ++c) transposed[c * lines.rows + i] = lines.row(i)[c];
       multiply({transposed.data(), lines.columns, lines.rows}, factors,
-               {sums.data() + keys.first, lines.columns, keys.size(), stride}, {.accumulate = true});
+               {sums.data() + keys.first, lines.columns, keys.size(), stride},
+               {.accumulate = true});
     }
   };
 
@@ -121,7 +123,8 @@ class DoubleStep {
     multiply(head_.q.rows(first, end), k, p, {.transpose_b = true});
     multiply(gradients_.dy.rows(first, end), head_.v.rows(keys.first, keys.end), z,
              {.transpose_b = true});
-    // A term of dk or dv passes through one tile's sum, and then through one addition for each tile.
+    // A term of dk or dv passes through one tile's sum, and then through one addition for each
+    // tile.
     const Index roundings = tile_rows_ + divide_up(head_.rows, tile_rows_) + 4;
     std::vector<std::array<double, 2>> errors(rows);
     for (Index i = 0; i < rows; ++i) {

@@ -175,7 +175,8 @@ AttentionTruth attention_by_definition(const AttentionProblem& problem) {
   if (!problem.is_plain()) {
     const std::array<OutputType, 2> types = {
         {{problem.q.dtype(), validate(problem)},
-         {truth.lse.format().dtype, {problem.batches(), problem.query_heads(), problem.queries()}}}};
+         {truth.lse.format().dtype,
+          {problem.batches(), problem.query_heads(), problem.queries()}}}};
     std::vector<TrueTensor> both = truths_by_definition(attention_formula(problem), types);
     return {std::move(both[0]), std::move(both[1])};
   }

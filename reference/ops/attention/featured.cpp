@@ -1,5 +1,5 @@
-// Each row goes to the cheapest step that decides it: matrix products in double, double-doubles, and
-// last the formula.
+// Each row goes to the cheapest step that decides it: matrix products in double, double-doubles,
+// and last the formula.
 #include "reference/ops/attention/featured.hpp"
 
 #include <mutex>
@@ -63,7 +63,8 @@ class FeaturedHead {
       std::copy_n(softmax.p.heads.begin(), count, weights.row(i));
       errors[i] = sum_and_norm(std::span(softmax.p.errors).first(count));
     }
-    if (count > 0) multiply({weights.data, weights.rows, count}, head_.v.rows(keys.first, keys.end), y);
+    if (count > 0)
+      multiply({weights.data, weights.rows, count}, head_.v.rows(keys.first, keys.end), y);
     std::vector<double> radii(width_);
     for (Index i = 0; i < weights.rows; ++i) {
       std::vector<Index> columns;

@@ -26,13 +26,14 @@ Term biases_of(Formula& formula, const AttentionProblem& problem) {
   if (problem.alibi_slopes != nullptr) {
     // A kernel may take the distance apart, into terms as large as the slope times a length.
     const Term alibi = formula.add(
-        primitive::Tabulated{
-            "ALiBi",
-            [=](Index row, std::span<double> out) { problem.alibi_from(problem.row_at(row), 0, out); },
-            [=](Index row) {
-              return 12 * std::abs(problem.slope_of(problem.row_at(row))) *
-                     static_cast<double>(problem.queries() + keys);
-            }},
+        primitive::Tabulated{"ALiBi",
+                             [=](Index row, std::span<double> out) {
+                               problem.alibi_from(problem.row_at(row), 0, out);
+                             },
+                             [=](Index row) {
+                               return 12 * std::abs(problem.slope_of(problem.row_at(row))) *
+                                      static_cast<double>(problem.queries() + keys);
+                             }},
         keys);
     biases = problem.bias == nullptr ? alibi : biases + alibi;
   }

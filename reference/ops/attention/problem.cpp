@@ -34,11 +34,15 @@ Shape validate(const AttentionProblem& problem) {
                              {"sinks", problem.sinks}};
   const BoundAxes bound = attention_signature(AttentionLayout::of(given, false, false)).bind(given);
   check_attention_features(given, problem.softcap);
+  validate_parameters(problem);
+  return bound.shape_of("y");
+}
+
+void validate_parameters(const AttentionProblem& problem) {
   if (problem.scale && !std::isfinite(*problem.scale))
     reject("scale must be finite, not {}", *problem.scale);
   if (problem.window.left < -1 || problem.window.right < -1)
     reject("window [{}, {}] has a side below -1", problem.window.left, problem.window.right);
-  return bound.shape_of("y");
 }
 
 bool AttentionProblem::is_plain() const {

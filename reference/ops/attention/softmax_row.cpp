@@ -117,11 +117,11 @@ struct Steps {
     const double of_score = of_product + row.softcap * (of_exp + 8 * r) + of_exp +
                             r * (largest + 2 * std::abs(top) + 5 * max_of(gaps));
     row.weight_error = first_order_margin * (2 * of_score + 4 * r + of_sum(row.count));
-    row.slope_error = row.softcap == 0
-                          ? 0
-                          : first_order_margin *
-                                (2 * of_product / row.softcap + 2 * of_exp +
-                                 r * (4 * std::min(2 * largest / row.softcap, saturated) + 8));
+    row.slope_error =
+        row.softcap == 0
+            ? 0
+            : first_order_margin * (2 * of_product / row.softcap + 2 * of_exp +
+                                    r * (4 * std::min(2 * largest / row.softcap, saturated) + 8));
     if (!(row.weight_error + row.slope_error < weight_error_limit)) return false;
 
     const T total = scaled(total_of(by_lane), all(unscale));
@@ -207,7 +207,8 @@ void differentiate_softmax(SoftmaxRow& row, double dot_error, Index roundings) {
 }
 
 // As Ogita, Rump and Oishi's Dot2 (SIAM J. Sci. Comput. 26, 2005).
-void dot_columns(std::span<const double> line, MatrixView<const double> columns, EnclosedTerms& out) {
+void dot_columns(std::span<const double> line, MatrixView<const double> columns,
+                 EnclosedTerms& out) {
   for (Index j = 0; j < columns.columns; j += lane_count) {
     Lanes head = all(0);
     Lanes tail = all(0);
@@ -221,8 +222,8 @@ void dot_columns(std::span<const double> line, MatrixView<const double> columns,
   }
 }
 
-void add_line(const EnclosedTerms& factors, Index i, std::span<const double> line, EnclosedTerms& sums,
-              Index first) {
+void add_line(const EnclosedTerms& factors, Index i, std::span<const double> line,
+              EnclosedTerms& sums, Index first) {
   const Double factor = number<Double>(Constant{factors.heads[i], factors.tails[i]});
   const Lanes error = all(factors.errors[i] * first_order_margin);
   for (Index c = 0; c < std::ssize(line); c += lane_count) {
@@ -254,12 +255,13 @@ void SoftmaxRow::differentiate(double dot_error, Index roundings) {
   HWY_DYNAMIC_DISPATCH(differentiate_softmax)(*this, dot_error, roundings);
 }
 
-void precise_dots(std::span<const double> line, MatrixView<const double> columns, EnclosedTerms& out) {
+void precise_dots(std::span<const double> line, MatrixView<const double> columns,
+                  EnclosedTerms& out) {
   HWY_DYNAMIC_DISPATCH(dot_columns)(line, columns, out);
 }
 
-void add_precisely(const EnclosedTerms& factors, Index i, std::span<const double> line, EnclosedTerms& sums,
-                   Index first) {
+void add_precisely(const EnclosedTerms& factors, Index i, std::span<const double> line,
+                   EnclosedTerms& sums, Index first) {
   if (factors.errors[i] != 0) HWY_DYNAMIC_DISPATCH(add_line)(factors, i, line, sums, first);
 }
 

@@ -29,7 +29,14 @@ struct SoftmaxRow {
   static constexpr int precise_exponent = 450;
 
   SoftmaxRow(Index capacity, bool in_double_doubles, Constant own_scale, double own_softcap)
-      : precise(in_double_doubles), scale(own_scale), softcap(own_softcap), biases(capacity + EnclosedTerms::padding), shifts(biases), p(capacity), z(capacity), slopes(capacity) {}
+      : precise(in_double_doubles),
+        scale(own_scale),
+        softcap(own_softcap),
+        biases(capacity + EnclosedTerms::padding),
+        shifts(biases),
+        p(capacity),
+        z(capacity),
+        slopes(capacity) {}
 
   // Turns the dot products in `p`, each within `dot_error`, into weights. Their errors also cover
   // that many roundings in a later sum. It returns false if no bound applies.
@@ -54,9 +61,10 @@ struct SoftmaxRow {
   Index leader = 0;
 };
 
-// out[j] = line * column j, in double-doubles. The columns are followed by EnclosedTerms::padding zeros.
-// Each errs by at most precise_dot_error(line.size()) of sum|a * b|, and by 2^-1000.
-void precise_dots(std::span<const double> line, MatrixView<const double> columns, EnclosedTerms& out);
+// out[j] = line * column j, in double-doubles. The columns are followed by EnclosedTerms::padding
+// zeros. Each errs by at most precise_dot_error(line.size()) of sum|a * b|, and by 2^-1000.
+void precise_dots(std::span<const double> line, MatrixView<const double> columns,
+                  EnclosedTerms& out);
 inline double precise_dot_error(Index terms) {
   const double first_order = static_cast<double>(terms + 3) * 0x1p-53;
   return 1.01 * first_order * first_order;
@@ -64,7 +72,7 @@ inline double precise_dot_error(Index terms) {
 
 // Adds factors[i] times the line to the sums from `first` on, and its error to theirs. It works in
 // whole vectors, and adds zeros past the line's end.
-void add_precisely(const EnclosedTerms& factors, Index i, std::span<const double> line, EnclosedTerms& sums,
-                   Index first);
+void add_precisely(const EnclosedTerms& factors, Index i, std::span<const double> line,
+                   EnclosedTerms& sums, Index first);
 
 }  // namespace lastbit

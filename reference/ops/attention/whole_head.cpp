@@ -15,7 +15,11 @@ Constant precise_scale(const AttentionProblem& problem) {
 }
 
 DecodedRows::DecodedRows(const Tensor& tensor, Index first, Index rows, double scale)
-    : count(rows), width(tensor.extent(-1)), values_(count * width), largest_(width), norms_(width) {
+    : count(rows),
+      width(tensor.extent(-1)),
+      values_(count * width),
+      largest_(width),
+      norms_(width) {
   tensor.read(first * width, values_);
   for (Index i = 0; i < count; ++i) {
     const std::span line(&values_[i * width], width);
@@ -86,15 +90,16 @@ void WholeHead::set_biases(Index row, KeyRange keys, SoftmaxRow& softmax) const 
   softmax.count = count + 1;
   softmax.biases[count] = problem.sinks != nullptr ? problem.sinks->at(place.head) : -INFINITY;
   softmax.shifts[count] = 0;
-  for (EnclosedTerms* terms : {&softmax.p, &softmax.z}) terms->heads[count] = terms->tails[count] = 0;
+  for (EnclosedTerms* terms : {&softmax.p, &softmax.z})
+    terms->heads[count] = terms->tails[count] = 0;
 }
 
 bool WholeHead::meets_nonfinite(Index row, KeyRange keys, const SoftmaxRow& softmax) const {
   const auto is_seen = [&](Index key) {
     return key >= keys.first && key < keys.end && softmax.biases[key - keys.first] != -INFINITY;
   };
-  return std::ranges::binary_search(q.nonfinite, row) || std::ranges::any_of(k.nonfinite, is_seen) ||
-         std::ranges::any_of(v.nonfinite, is_seen);
+  return std::ranges::binary_search(q.nonfinite, row) ||
+         std::ranges::any_of(k.nonfinite, is_seen) || std::ranges::any_of(v.nonfinite, is_seen);
 }
 
 std::array<double, 2> sum_and_norm(std::span<const double> errors) {
