@@ -51,10 +51,13 @@ double least_error(const Entries& entries, const Narrowing& narrowing,
 
 bool may_overflow(const Bag& bag, const Entries& entries, const Narrowing& narrowing) {
   constexpr double greatest_code = 255;
-  return narrowing.most < INFINITY && std::ranges::any_of(entries, [&](const Bag::Entry& entry) {
-           return greatest_code * finite_size(bag.scale->at(entry.line)) > narrowing.most ||
-                  finite_size(bag.bias->at(entry.line)) > narrowing.most;
-         });
+  return narrowing.most < INFINITY &&
+         std::ranges::any_of(
+             entries,
+             [&](const Bag::Entry& entry) {
+               return greatest_code * finite_size(bag.scale->at(entry.line)) > narrowing.most ||
+                      finite_size(bag.bias->at(entry.line)) > narrowing.most;
+             });
 }
 
 void bound_bag(const Bag& bag, const Arithmetic& arithmetic, Index row, Bounded y) {

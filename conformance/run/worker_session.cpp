@@ -13,6 +13,7 @@
 
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/installation.hpp"
+#include "conformance/model/params.hpp"
 
 namespace lastbit {
 namespace {
@@ -151,9 +152,8 @@ Execution WorkerSession::run(const Launch& launch) {
 std::vector<Finding> WorkerSession::close_backend(std::optional<double> timeout_seconds) {
   if (process_ < 0) return {};
   Execution execution =
-      converse(timeout_seconds.value_or(base_seconds), [](const Channel& channel) {
-        channel.send(Metadata{{"close", "the module"}});
-      });
+      converse(timeout_seconds.value_or(base_seconds),
+               [](const Channel& channel) { channel.send(Metadata{{"close", "the module"}}); });
   if (process_ >= 0) reap();
   for (Finding& finding : execution.seen.findings)
     if (finding.kind != Kind::runtime) finding.message += ", in the module's close";

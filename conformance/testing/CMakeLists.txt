@@ -36,6 +36,8 @@ lastbit_test(fitting_test
 lastbit_test(inputs_test SOURCES ../generate/shapes_test.cpp ../io/numpy_file_test.cpp
   LIBRARIES lastbit_conformance PkgConfig::zip)
 
+lastbit_test(served_test SOURCES ../ops/attention/served_test.cpp LIBRARIES lastbit_conformance)
+
 lastbit_test(screen_test
   SOURCES ../judge/screen_test.cpp ../ops/attention/float_sums_test.cpp ../../reference/testing.cpp
     ../ops/attention/long_head_test.cpp

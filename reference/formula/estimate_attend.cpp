@@ -161,7 +161,7 @@ void average(const Weights& weights, const DecodedLines& values, Index row, Ball
         ((y.radii[column] + std::abs(mean) * radius) / total + 3 * roundoff * std::abs(mean)) *
         (1 + 4 * small);
     y.set(column, specials[column] != 0 && radius < INFINITY ? Estimate{specials[column]}
-                  : !is_finite(mean)                         ? Estimate{0, INFINITY}
+                  : !is_finite(mean) ? Estimate{0, INFINITY}
                                      : Estimate{mean, known ? error : INFINITY});
   }
 }

@@ -83,9 +83,8 @@ EstimateRow estimate(const primitive::Root&, Index) {
 }
 
 EstimateRow estimate(const primitive::Finite&, Index) {
-  return of_one([](Estimate x) {
-    return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius};
-  });
+  return of_one(
+      [](Estimate x) { return Estimate{is_finite(x.centre) ? x.centre : NAN, x.radius}; });
 }
 
 // The estimator shows the argument itself.

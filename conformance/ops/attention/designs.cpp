@@ -305,8 +305,7 @@ void cancelling_bias(Random& random, AttentionDraft& draft) {
 }
 
 void rounding(Random& random, AttentionDraft& draft) {
-  rank_one_scores(
-      random, draft, [](Place) { return 0; }, [](Place) { return 0; }, 1);
+  rank_one_scores(random, draft, [](Place) { return 0; }, [](Place) { return 0; }, 1);
   draft.fill("v", [&](Place at) { return random.uniform(1, 2) * (at.head % 4 == 3 ? -1 : 1); });
 }
 

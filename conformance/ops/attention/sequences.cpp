@@ -4,6 +4,7 @@
 
 #include "conformance/operation/axes.hpp"
 #include "conformance/ops/attention/attention.hpp"
+#include "reference/core/error.hpp"
 #include "reference/exact/parallel.hpp"
 
 namespace lastbit {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "conformance/generate/rows.hpp"
 #include "conformance/model/names.hpp"

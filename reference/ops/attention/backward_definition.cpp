@@ -13,8 +13,8 @@ class ExactGradientRow {
     Rational dot;
     Rational bias;
     Rational g;
-    Real p;
-    Real z;
+    Real p = Real(0.0);
+    Real z = Real(0.0);
   };
   std::vector<Key> keys;
   std::size_t leader = 0;

@@ -1,6 +1,7 @@
 #include "reference/ops/attention/whole_head.hpp"
 
 #include <cmath>
+#include <functional>
 
 #include "reference/exact/interval.hpp"
 #include "reference/formula/each.hpp"
