@@ -32,7 +32,7 @@ double by_chance(std::span<const double> terms, double step) {
 // sine and the cosine. The kernel's own step is unknown, so several unrelated ones are tried.
 double lost_at_any_step(std::span<const double> terms, double step) {
   double most = by_chance(terms, step);
-  for (int turn = 0; turn < steps_tried && step > 0x1p-1000; ++turn, step *= 0.77) {
+  for (int turn = 0; turn < steps_tried && step > 0x1p-1000; ++turn) {
     const auto component = [&](double phase) {
       return sum_over(terms, [=, per_step = 1 / step](double term) {
         const double size = std::abs(term);
@@ -41,6 +41,7 @@ double lost_at_any_step(std::span<const double> terms, double step) {
       });
     };
     most = std::max(most, std::hypot(component(0), component(0.25)));
+    step *= 0.77;
   }
   return most;
 }
@@ -77,7 +78,7 @@ double expected_mean_error(std::span<const double> values, double u) {
 }
 
 double rises_of(std::span<const double> scores) {
-  const auto count = [](auto first, auto end) {
+  const auto count = [](auto first, const auto& end) {
     double rises = 0;
     for (double top = -INFINITY; first != end; ++first) {
       rises += *first > top ? 1 : 0;
