@@ -2,9 +2,10 @@ add_library(lastbit_catalogue_objects OBJECT
   module.cpp call.cpp numbers.cpp ordering.cpp
   attention/attention.cpp attention/kernels.cpp attention/visibility.cpp
   beta/beta.cpp beta/kernels.cpp
-  blind/activations.cpp blind/attention.cpp blind/beta.cpp blind/cumsum.cpp blind/gemm.cpp
+  blind/activations.cpp blind/attention.cpp blind/attention_backward.cpp blind/attention_merge.cpp
+  blind/beta.cpp blind/cumsum.cpp blind/embeddings.cpp blind/gemm.cpp blind/jagged.cpp
   blind/kernels.cpp blind/norms.cpp blind/quantize.cpp blind/rope.cpp blind/scaled_gemm.cpp
-  blind/softmax.cpp blind/sorting.cpp blind/tensor.cpp
+  blind/served_attention.cpp blind/softmax.cpp blind/sorting.cpp blind/tensor.cpp
   gemm/gemm.cpp gemm/kernels.cpp gemm/multiply.cpp
   quantile/kernels.cpp quantile/quantile.cpp
   rankdata/kernels.cpp rankdata/rankdata.cpp)

@@ -54,16 +54,31 @@ TEST(Catalogue, EachOperationHasManyDescribedKernelsOfBothKinds) {
     const std::string name = kernel.name;
     EXPECT_TRUE(seen.insert(op + name).second) << op << " has two of " << name;
     EXPECT_STRNE(kernel.description, "");
-    const std::string family = op.substr(0, 4);  // joins betaln to beta, and the three GEMMs
+    // Four letters join betaln to beta, and the three GEMMs.
+    const std::string family = op == "dense_to_jagged" ? "jagg" : op.substr(0, 4);
     names[family][name.substr(0, name.find('/'))].insert(name);
   }
-  EXPECT_EQ(names.size(), 15);
+  EXPECT_EQ(names.size(), 17);
   for (auto& [family, kinds] : names) {
     const bool is_large =
         std::set<std::string>{"quan", "rank", "beta", "fp8_", "atte", "gemm"}.contains(family);
     EXPECT_GE(kinds["faulty"].size(), is_large ? 14 : 5) << family;
     EXPECT_GE(kinds["sound"].size(), is_large ? 4 : 2) << family;
     EXPECT_EQ(kinds.size(), 2) << family;
+  }
+}
+
+TEST(Catalogue, OnlyATensorThatIsGatheredMayHaveOver2To30Elements) {
+  const lastbit_plugin& plugin = *lastbit_plugin_entry();
+  const std::int64_t shape[] = {(1 << 30) + 1};
+  const lastbit_argument table = {"table", {.ndim = 1, .shape = shape}};
+  for (const lastbit_kernel& kernel : std::span(plugin.kernels, plugin.kernel_count)) {
+    const lastbit_call call = {
+        .op = kernel.op, .inputs = &table, .input_count = 1, .kernel_data = kernel.data};
+    lastbit_message message = {};
+    const bool gathers = std::string(kernel.op) == "embedding_bag";
+    EXPECT_EQ(kernel.supports(&call, &message), gathers ? LASTBIT_OK : LASTBIT_UNSUPPORTED);
+    EXPECT_EQ(std::string(message.text).starts_with("table has over 2^30"), !gathers);
   }
 }
 

@@ -8,6 +8,8 @@
 #include <new>
 #include <vector>
 
+#include "device/catalogue/blind/kernels.hpp"
+
 namespace lastbit::blind {
 
 inline constexpr const char* wide_formats = "f64 f32 f16 bf16";
@@ -20,6 +22,7 @@ struct Variant {
   Fault fault;
   const char* description;
   const char* contract = "default";
+  Terms terms = {};
 };
 
 // The kernels point into `variants`, so it must outlive them.
@@ -41,6 +44,7 @@ void add_variants(std::vector<lastbit_kernel>& kernels, const Variants& variants
     }
   };
   for (const auto& variant : variants) {
+    set_terms(&variant, variant.terms);
     kernels.push_back({.op = variant.op,
                        .run = run,
                        .name = variant.name,
@@ -63,5 +67,10 @@ void add_norms(std::vector<lastbit_kernel>& kernels);
 void add_activations(std::vector<lastbit_kernel>& kernels);
 void add_rope(std::vector<lastbit_kernel>& kernels);
 void add_cumsum(std::vector<lastbit_kernel>& kernels);
+void add_served_attention(std::vector<lastbit_kernel>& kernels);
+void add_attention_merge(std::vector<lastbit_kernel>& kernels);
+void add_attention_backward(std::vector<lastbit_kernel>& kernels);
+void add_embeddings(std::vector<lastbit_kernel>& kernels);
+void add_jagged(std::vector<lastbit_kernel>& kernels);
 
 }  // namespace lastbit::blind
