@@ -240,7 +240,8 @@ class Backward : Bags {
   float dithered(float x, double noise) const {
     if (table.dtype.bits != 16 || x == 0 || !std::isfinite(x)) return x;
     const bool is_f16 = table.dtype.code == LASTBIT_CODE_FLOAT;
-    const int place = is_f16 ? std::max(std::ilogb(x), -14) - 10 : std::max(std::ilogb(x), -126) - 7;
+    const int place =
+        is_f16 ? std::max(std::ilogb(x), -14) - 10 : std::max(std::ilogb(x), -126) - 7;
     const double units = std::floor(std::ldexp(std::abs(double{x}), -place) + noise);
     return std::copysign(std::ldexp(units, place), x);
   }
@@ -269,8 +270,8 @@ class Backward : Bags {
       if (way == Way::race_in_bag && step > 0 && owners_[run[step - 1]] == owners_[entry] &&
           run[step - 1] / 32 == entry / 32)
         continue;
-      add_scaled(part.data(), weight(entry) / late_size(entry),
-                 dy_.data() + owners_[entry] * pitch, pitch);
+      add_scaled(part.data(), weight(entry) / late_size(entry), dy_.data() + owners_[entry] * pitch,
+                 pitch);
       if (way == Way::atomics_in_table_format) narrow(table.dtype, part);
       if (way == Way::chunks && step % 32 == 31) promote();
     }

@@ -68,12 +68,8 @@ struct Sequences {
     const int64_t first_key = read(kv_offsets, batch, 0);
     const int64_t capacity = k.shape[row_axis] * (block_table ? block_table->shape[1] : 1);
     const int64_t keys = read(kv_offsets, batch + 1, capacity) - first_key;
-    return {batch,
-            first_query,
-            read(q_offsets, batch + 1, q.shape[row_axis]) - first_query,
-            first_key,
-            keys,
-            {read(kv_start, batch, 0), read(kv_end, batch, keys)}};
+    return {batch,     first_query, read(q_offsets, batch + 1, q.shape[row_axis]) - first_query,
+            first_key, keys,        {read(kv_start, batch, 0), read(kv_end, batch, keys)}};
   }
 
   int64_t offset(const lastbit_tensor& tensor, int64_t batch, int64_t head, int64_t row) const {
@@ -116,7 +112,8 @@ struct Sequences {
   void load_biases(int64_t batch, int64_t head, int64_t i, Keys keys, std::vector<T>& to) {
     const auto read = [&](const lastbit_tensor& tensor, auto* into) {
       const auto stride = [&](int axis) { return broadcast_stride(tensor, 4, axis); };
-      load_run(tensor, batch * stride(0) + head * stride(1) + i * stride(2) + keys.first * stride(3),
+      load_run(tensor,
+               batch * stride(0) + head * stride(1) + i * stride(2) + keys.first * stride(3),
                stride(3), keys.count(), into);
     };
     to.assign(keys.count(), 0);
