@@ -16,8 +16,10 @@ enum class Way {
   plain,
   flash,
   reversed,
-  // This is sound only under a contract that allows it.
+  own_forward,
+  // These are sound only under a contract that allows them.
   rounded_sums,
+  approximate_tanh,
   // Each of these is one mistake.
   group_tree,
   cap_slope_with_bias,
@@ -124,6 +126,7 @@ class Backward : Sequences {
       if (total == -infinity) continue;
       const T z = scale * dot(query_.data(), row_of(keys_, j, key_pitch), key_pitch);
       T bent = cap > 0 ? std::tanh(z / cap) : 0;
+      if (way_ == Way::approximate_tanh) bent = truncated(static_cast<float>(bent), 11);
       total += (cap > 0 ? cap * bent : z) - slope * std::abs(origin - j);
       if (way_ == Way::cap_slope_with_bias && cap > 0) bent = total / cap;
       cap_slopes_[j - keys.first] = 1 - bent * bent;
@@ -144,20 +147,34 @@ class Backward : Sequences {
       sum += weights_[at];
     }
     if (lse) return;
+    if (way_ == Way::own_forward) {
+      const T log_sum = top + std::log(static_cast<T>(sum));
+      for (int64_t at = 0; at < std::ssize(scores_); ++at)
+        weights_[at] = weight_of(scores_[at] - log_sum);
+      return;
+    }
     for (T& weight : weights_) weight /= static_cast<T>(sum);
   }
 
   // Fills the products of dy with the values, and returns that of dy with y.
   T delta(int64_t head, int64_t i, Keys keys) {
     products_.resize(keys.count());
+    std::fill(y_.begin(), y_.end(), T{0});
     T sum = 0;
     for (int64_t at = 0; at < keys.count(); ++at) {
       if (scores_[at] == -infinity) continue;
-      products_[at] = dot(dy_.data(), row_of(values_, keys.first + at, value_pitch), value_pitch);
+      const T* value = row_of(values_, keys.first + at, value_pitch);
+      products_[at] = dot(dy_.data(), value, value_pitch);
+      if (way_ == Way::own_forward) add_scaled(y_.data(), weights_[at], value, value_pitch);
       sum += weights_[at] * products_[at];
     }
-    if (!y) return sum;
-    load_line(*y, query_at(*y, s_, head, i), y_.data());
+    if (y) {
+      load_line(*y, query_at(*y, s_, head, i), y_.data());
+    } else if (way_ == Way::own_forward) {
+      narrow_all(y_.data(), value_pitch);
+    } else {
+      return sum;
+    }
     return dot(dy_.data(), y_.data(),
                way_ == Way::delta_of_128 ? std::min<int64_t>(value_pitch, 128) : value_pitch);
   }
@@ -257,6 +274,12 @@ constexpr Variant<Way> variants[] = {
      "default", stored_only},
     {op, "sound/backward-reversed", wide_formats, Way::reversed,
      "Uses y and lse if it has them, scales z, and adds from the last query and key."},
+    {op, "sound/backward-own-forward", half_formats, Way::own_forward,
+     "Reruns the forward pass, and works from its f32 lse and its rounded y.", "default",
+     recomputes},
+    {op, "sound/backward-approximate-tanh", "f16", Way::approximate_tanh,
+     "Takes the soft cap and its slope from a tanh of 12 bits, and says so.",
+     approximate_tanh_contract},
     {op, "sound/backward-rounded-sums", half_formats, Way::rounded_sums,
      "Rounds each gradient to its format after every 64 terms, and says so.",
      "format = 1\nname = \"rounded-sums\"\n[attention]\nrounding_interval = 64\n"},

@@ -14,9 +14,11 @@ enum class Way {
   two_pass,
   normalised_first,
   online,
+  tree,
+  // This is sound only where a masked NaN may leak.
+  empty_part_leaks,
   // Each of these is one mistake.
   plus_infinity_counts,
-  empty_part_leaks,
   maximum_of_32,
   maximum_from_zero,
   weights_in_16_bits,
@@ -81,6 +83,24 @@ class Merge {
     return top + std::log(sum);
   }
 
+  // Merges each half of the parts, and then the halves by their lse. `to` gets a normalised result.
+  T merge_tree(int64_t first, int64_t count, std::vector<T>& to) const {
+    if (count == 1) {
+      if (scores_[first] != -infinity)
+        load_line(values_, first_value_ + first * values_.strides[0], to.data());
+      return scores_[first];
+    }
+    std::vector<T> other(pitch_);
+    const T left = merge_tree(first, count / 2, to);
+    const T right = merge_tree(first + count / 2, count - count / 2, other);
+    const T top = std::max(left, right);
+    if (top == -infinity) return top;
+    const T a = weight_of(left - top);
+    const T b = weight_of(right - top);
+    for (int64_t d = 0; d < pitch_; ++d) to[d] = (a * to[d] + b * other[d]) / (a + b);
+    return top + std::log(a + b);
+  }
+
   T merge_at_once(T top) {
     if (way_ == Way::maximum_from_zero) top = std::max(top, T{0});
     if (way_ == Way::maximum_of_32 && parts_ > 32) {
@@ -116,7 +136,9 @@ class Merge {
     std::fill(result_.begin(), result_.end(), is_number ? 0 : not_a_number);
     if (!is_number) return not_a_number;
     if (top == -infinity) return top;
-    const T log_sum = way_ == Way::online ? merge_online() : merge_at_once(top);
+    const T log_sum = way_ == Way::online ? merge_online()
+                      : way_ == Way::tree ? merge_tree(0, parts_, result_)
+                                          : merge_at_once(top);
     restore_infinities();
     return log_sum;
   }
@@ -133,7 +155,7 @@ class Merge {
 };
 
 void compute(const lastbit_call& call, Way way) {
-  if (is_f64(tensor_of(call, "partial_y"))) {
+  if (is_f64(tensor_of(call, "partial_y")) || is_f64(tensor_of(call, "partial_lse"))) {
     Merge<double>(call, way).run();
   } else {
     Merge<float>(call, way).run();
@@ -149,10 +171,15 @@ constexpr Variant<Way> variants[] = {
      "Divides the weights by their sum before it uses them."},
     {op, "sound/merge-online", wide_formats, Way::online,
      "Merges one part at a time from the last, with exp2, into a result that stays normalised."},
+    {op, "sound/merge-tree", wide_formats, Way::tree,
+     "Merges pairs of states up a tree, and keeps only a normalised result and an lse for each."},
+    {op, "sound/merge-empty-part-leaks", half_formats, Way::empty_part_leaks,
+     "Multiplies what an empty part holds by zero, which the default contract allows."},
     {op, "faulty/blind-merge-plus-infinity-counts", "bf16", Way::plus_infinity_counts,
      "Knows only -inf as the mark of an empty part."},
     {op, "faulty/blind-merge-empty-part-leaks", "f16", Way::empty_part_leaks,
-     "Multiplies what an empty part holds by zero.", "strict"},
+     "Multiplies what an empty part holds by zero, though it promises that no NaN leaks.",
+     "strict"},
     {op, "faulty/blind-merge-maximum-of-32", "bf16", Way::maximum_of_32,
      "Takes the maximum over the first 32 parts, so a far higher one after them overflows."},
     {op, "faulty/blind-merge-maximum-from-zero", "f16", Way::maximum_from_zero,

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "device/catalogue/blind/rows.hpp"
@@ -18,8 +19,9 @@ enum class Way {
   in_order,
   reversed,
   chunks,
+  fused,
+  // These are sound only under a contract that allows them.
   stochastic,
-  // This is sound only under a contract that allows it.
   dequantized,
   // Each of these is one mistake in the forward pass.
   pruned_not_counted,
@@ -31,6 +33,9 @@ enum class Way {
   columns_past_1024,
   unweighted_biases,
   repeat_keeps_weight,
+  signed_32_bit_offset,
+  offset_in_32_bit_bytes,
+  index_in_f32,
   // Each of these is one mistake in the backward pass.
   race_in_bag,
   long_run_tail,
@@ -64,7 +69,9 @@ struct Bags {
   float weight(int64_t entry) const { return weights.empty() ? 1 : weights[entry]; }
 
   void read(const lastbit_tensor& tensor, int64_t at, float* to) const {
-    load_run(tensor, at * tensor.strides[0], tensor.strides[1], width, to);
+    Address address = way == Way::signed_32_bit_offset ? Address::signed_elements : Address::wide;
+    if (way == Way::offset_in_32_bit_bytes) address = Address::unsigned_bytes;
+    load_line(tensor, at * tensor.strides[0], to, address);
   }
 
   void write(const lastbit_tensor& tensor, int64_t at, const Floats& from, int64_t count) {
@@ -105,7 +112,7 @@ class Forward : Bags {
   void run() {
     for (int64_t bag = 0; bag < bags; ++bag) {
       if (way == Way::last_empty_bags && offsets[bag] == offsets[bags]) break;
-      pool(bag);
+      way == Way::fused ? pool_fused(bag) : pool(bag);
       write(y_, bag, sum, way == Way::columns_past_1024 ? std::min<int64_t>(width, 1024) : width);
     }
   }
@@ -119,16 +126,37 @@ class Forward : Bags {
     return way == Way::length_in_table_format ? round_if_16_bit(table.dtype, size) : size;
   }
 
+  static float of_row(const lastbit_tensor* tensor, int64_t index, float absent) {
+    return tensor == nullptr ? absent : load(*tensor, index * tensor->strides[0]);
+  }
+
   // Loads an entry's row, and returns the bias that is still to be added to it.
   float load_entry(int64_t index) {
+    if (way == Way::index_in_f32)
+      index = std::min(static_cast<int64_t>(static_cast<float>(index)), table.shape[0] - 1);
     read(table, index, row.data());
     if (scales_ == nullptr) return 0;
-    const float scale = load(*scales_, index * scales_->strides[0]);
-    const float bias = load(*biases_, index * biases_->strides[0]);
+    const float scale = of_row(scales_, index, 1);
+    const float bias = of_row(biases_, index, 0);
     const bool is_apart = way == Way::reversed || way == Way::unweighted_biases;
     for (float& x : std::span(row.data(), width)) x = is_apart ? x * scale : x * scale + bias;
     if (way == Way::dequantized) narrow(f16_dtype, row);
     return is_apart ? bias : 0;
+  }
+
+  // Folds each weight into its row's scale and bias, and multiplies by the length's reciprocal.
+  void pool_fused(int64_t bag) {
+    std::fill(sum.begin(), sum.end(), 0.0F);
+    for (int64_t entry = offsets[bag]; entry < offsets[bag + 1]; ++entry) {
+      const int64_t index = indices[entry];
+      if (index < 0) continue;
+      read(table, index, row.data());
+      const float scale = weight(entry) * of_row(scales_, index, 1);
+      const float bias = biases_ == nullptr ? 0 : weight(entry) * of_row(biases_, index, 0);
+      for (int64_t d = 0; d < width; ++d) sum[d] = std::fma(scale, row[d], sum[d] + bias);
+    }
+    const float reciprocal = 1 / divisor(bag, length(bag));
+    for (float& x : sum) x *= reciprocal;
   }
 
   void pool(int64_t bag) {
@@ -329,6 +357,8 @@ constexpr Variant<Way> variants[] = {
      "Adds from the last entry, with a quantised table's biases apart."},
     {bag, "sound/bag-chunks", any_table, Way::chunks,
      "Divides the weights first, and adds chunks of 64 entries."},
+    {bag, "sound/bag-fused", any_table, Way::fused,
+     "Folds the weight into a row's scale and bias, with FMA and the length's reciprocal."},
     {bag, "sound/bag-dequantized", "u8", Way::dequantized,
      "Rounds a quantised table's elements to f16, and says so.",
      "format = 1\nname = \"dequantized\"\n[embedding]\ndequantize = \"f16\"\n"},
@@ -352,6 +382,12 @@ constexpr Variant<Way> variants[] = {
      "Adds up a quantised table's biases without their weights."},
     {bag, "faulty/blind-bag-repeat-keeps-weight", "f32", Way::repeat_keeps_weight,
      "Reuses the weighted row when an entry repeats the index before it."},
+    {bag, "faulty/blind-bag-signed-32-bit-offset", any_table, Way::signed_32_bit_offset,
+     "Multiplies an index by D in an int, which wraps at 2^31 elements."},
+    {bag, "faulty/blind-bag-offset-in-32-bit-bytes", all, Way::offset_in_32_bit_bytes,
+     "Finds a row with a byte offset that wraps at 4 GiB."},
+    {bag, "faulty/blind-bag-index-in-f32", any_table, Way::index_in_f32,
+     "Passes each index through an f32, which loses odd rows past 2^24."},
 
     {backward, "sound/bag-backward-in-order", all, Way::in_order,
      "Divides dy by the length, and adds each row's entries in order."},
@@ -378,6 +414,8 @@ constexpr Variant<Way> variants[] = {
      "Adds each row's entries in order, and divides each element of the step."},
     {update, "sound/bag-update-chunks", all, Way::chunks,
      "Rounds dy/length to dy's format, and has one multiplier for a row, as FBGEMM does."},
+    {update, "sound/bag-update-reversed", all, Way::reversed,
+     "Divides the weights by the length, and adds from the last entry."},
     {update, "sound/bag-update-stochastic", half_formats, Way::stochastic,
      "Rounds the new table stochastically, and says so.", stochastic_rounding},
     {update, "faulty/blind-bag-update-step-for-each-chunk", "f32", Way::step_for_each_chunk,

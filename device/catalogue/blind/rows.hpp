@@ -61,6 +61,23 @@ void load_row(const lastbit_tensor& tensor, int64_t row, T* to) {
   load_run(tensor, offset_of(tensor, row, last), tensor.strides[last], tensor.shape[last], to);
 }
 
+// How a kernel counts its way into a tensor.
+enum class Address { wide, signed_elements, unsigned_bytes };
+
+// Loads along the last axis. An offset of 32 bits wraps. A negative one then gives zeros, as in
+// AMD's range-checked buffer loads, so the fault shows in the result and not as a crash.
+template <class T>
+void load_line(const lastbit_tensor& tensor, int64_t offset, T* to,
+               Address address = Address::wide) {
+  if (address == Address::signed_elements) offset = static_cast<int32_t>(offset);
+  if (address == Address::unsigned_bytes) offset %= (int64_t{8} << 32) / tensor.dtype.bits;
+  if (offset < 0) {
+    std::fill_n(to, width_of(tensor), T{0});
+  } else {
+    load_run(tensor, offset, tensor.strides[tensor.ndim - 1], width_of(tensor), to);
+  }
+}
+
 // A tensor's elements in row-major order. An absent tensor has none.
 template <class T = float>
 std::vector<T> decoded(const lastbit_tensor* tensor) {

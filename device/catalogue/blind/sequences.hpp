@@ -11,6 +11,9 @@
 
 namespace lastbit::blind {
 
+inline constexpr const char* approximate_tanh_contract =
+    "format = 1\nname = \"approximate-tanh\"\n[arithmetic]\ntanh = \"approximate\"\n";
+
 struct Keys {
   int64_t first;
   int64_t end;
@@ -39,11 +42,6 @@ void store_line(const lastbit_tensor& tensor, int64_t offset, const T* from) {
   static std::vector<double> wide;
   wide.assign(from, from + width_of(tensor));
   store_run(tensor, offset, tensor.strides[tensor.ndim - 1], width_of(tensor), wide.data());
-}
-
-template <class T>
-void load_line(const lastbit_tensor& tensor, int64_t offset, T* to) {
-  load_run(tensor, offset, tensor.strides[tensor.ndim - 1], width_of(tensor), to);
 }
 
 // An extreme scale or cap does not fit a float, or magnifies what underflows in one.

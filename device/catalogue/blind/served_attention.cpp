@@ -15,8 +15,9 @@ enum class Way {
   two_pass,
   flash,
   split_by_lse,
-  alibi_by_key,
+  page_by_page,
   // These are sound only under a contract that allows them.
+  alibi_by_key,
   approximate_tanh,
   dequantized,
   // Each of these is one mistake.
@@ -26,6 +27,9 @@ enum class Way {
   page_tail_leak,
   full_last_page,
   page_in_16_bits,
+  signed_32_bit_offset,
+  values_by_32_bit_bytes,
+  start_of_page,
   narrow_accumulator,
   split_remainder,
   lazy_rescale,
@@ -41,6 +45,8 @@ enum class Way {
   sink_in_each_split,
   sink_lost_in_empty_row,
   sink_outside_maximum,
+  sink_of_key_head,
+  slopes_of_first_batch,
   distance_in_16_bits,
   causal_alibi_without_abs,
 };
@@ -63,6 +69,7 @@ class Served : Sequences {
       int64_t shift = diagonal(s_);
       if (way_ == Way::longest_diagonal && from_end) shift = s_.range.end - longest;
       if (way_ == Way::full_last_page && s_.range.end % page_ == 0) s_.range.end -= page_;
+      if (way_ == Way::start_of_page) s_.range.first = first_of_page();
       loaded_ = {visible(s_, shift).first, visible(s_, shift + s_.queries - 1).end};
       for (int64_t kv_head = 0; kv_head < kv_heads; ++kv_head) {
         load_head(kv_head);
@@ -88,6 +95,11 @@ class Served : Sequences {
     s_ = before;
   }
 
+  // An empty range stays as it is, since the table may have no page for it.
+  int64_t first_of_page() const {
+    return s_.range.count() == 0 ? s_.range.first : s_.range.first / page_ * page_;
+  }
+
   int64_t entry(int64_t slot) const {
     const int64_t* strides = block_table->strides;
     return static_cast<int64_t>(load(*block_table, s_.batch * strides[0] + slot * strides[1]));
@@ -107,7 +119,9 @@ class Served : Sequences {
   void load_key(const lastbit_tensor& tensor, int64_t head, int64_t j, T* to) const {
     if (!block_table) return load_line(tensor, key_at(tensor, s_, head, j), to);
     const int64_t row = way_ == Way::row_by_mask ? j & (page_ - 1) : j % page_;
-    load_line(tensor, offset(tensor, page_of(j / page_), head, row), to);
+    Address address = way_ == Way::signed_32_bit_offset ? Address::signed_elements : Address::wide;
+    if (way_ == Way::values_by_32_bit_bytes && &tensor == &v) address = Address::unsigned_bytes;
+    load_line(tensor, offset(tensor, page_of(j / page_), head, row), to, address);
   }
 
   // Loads the rows that some query sees, and returns the scale that is still to be applied.
@@ -164,7 +178,7 @@ class Served : Sequences {
   bool score(int64_t head, int64_t i) {
     load_biases(s_.batch, head, i, row_, scores_);
     load_line(q, query_at(q, s_, head, i), query_.data());
-    const T slope = of_head(slopes, s_.batch, head, 0);
+    const T slope = of_head(slopes, way_ == Way::slopes_of_first_batch ? 0 : s_.batch, head, 0);
     const bool scales_late = way_ == Way::k_scale_outside_cap && softcap > 0;
     const double factor = scales_late ? scale : scale * k_scale_;
     for (int64_t j = row_.first; j < row_.end; ++j) {
@@ -243,8 +257,26 @@ class Served : Sequences {
     }
   }
 
-  // Fills the result, and returns the row's lse.
-  T attend_row(T sink) {
+  // One running state starts from the sink and takes a page at a time. Its denominator adds the
+  // rounded weights, and the values of masked keys are multiplied by zero.
+  Part attend_pages(T sink) {
+    Part whole = {sink, sink == -infinity ? T{0} : T{1}};
+    for (int64_t first = row_.first, end = 0; first < row_.end; first = end) {
+      end = std::min((first / page_ + 1) * page_, row_.end);
+      const T* scores = &scores_[first - row_.first];
+      raise(whole, *std::max_element(scores, scores + (end - first)), result_);
+      if (whole.top == -infinity) continue;
+      for (int64_t j = first; j < end; ++j) {
+        T weight = weight_of(scores[j - first] - whole.top, true);
+        if (q.dtype.bits == 16) weight = narrow(weight);
+        whole.sum += weight;
+        add_scaled(result_.data(), weight, value(j), value_pitch);
+      }
+    }
+    return whole;
+  }
+
+  Part attend_splits(T sink) {
     int64_t split = way_ == Way::split_by_lse ? 160 : 512;
     if (way_ == Way::two_pass || way_ == Way::narrow_accumulator || is_flash_) split = whole_axis;
     if (way_ == Way::split_remainder && row_.count() >= 2048) {
@@ -262,18 +294,25 @@ class Served : Sequences {
     } else if (way_ != Way::sink_lost_in_empty_row || row_.count() > 0) {
       merge(whole, {sink, 1}, nullptr);
     }
+    return whole;
+  }
+
+  // Fills the result, and returns the row's lse.
+  T attend_row(T sink) {
+    const Part whole = way_ == Way::page_by_page ? attend_pages(sink) : attend_splits(sink);
     if (whole.sum == 0) return -infinity;
     restore_infinities();
     if (way_ == Way::page_tail_leak && row_.count() > 0 && row_.end == s_.range.end)
       add_scaled(result_.data(), T{1}, leak_.data(), value_pitch);
-    const T factor = way_ == Way::v_scale_lost_in_merge && row_.count() > split ? 1 : v_scale_;
+    const T factor = way_ == Way::v_scale_lost_in_merge && row_.count() > 512 ? 1 : v_scale_;
     for (T& x : result_) x = x / whole.sum * factor;
     return whole.top + std::log(whole.sum);
   }
 
   void run_row(int64_t head, int64_t i, Keys keys) {
     row_ = keys;
-    const T sink = of_head(sinks, 0, head, -infinity);
+    const T sink =
+        of_head(sinks, 0, way_ == Way::sink_of_key_head ? head / group * group : head, -infinity);
     const bool is_number = score(head, i) && sink < infinity;
     std::fill(result_.begin(), result_.end(), is_number ? 0 : not_a_number);
     const T log_sum = is_number ? attend_row(sink) : not_a_number;
@@ -311,9 +350,15 @@ constexpr const char* plain = "default";
 constexpr Terms everything = {"with=all"};
 constexpr Terms pages_only = {"with=block_table without=mask,bias", "block_table"};
 constexpr Terms decoder = {"with=all without=mask,bias", "block_table"};
+constexpr Terms bshd_decoder = {"with=all", "block_table", "bshd"};
 constexpr Terms packed_only = {"with=q_offsets,kv_offsets,alibi_slopes", "q_offsets"};
 constexpr Terms fp8_cache = {"with=fp8_kv,k_scale,v_scale,block_table"};
 constexpr Terms capping = {"with=softcap"};
+constexpr Terms bshd_only = {"with=block_table,order", "block_table", "bshd"};
+constexpr Terms value_sizes = {"with=value_size"};
+constexpr Terms paged_sinks = {"with=block_table,sinks"};
+constexpr Terms with_sinks = {"with=sinks"};
+constexpr Terms with_alibi = {"with=alibi_slopes"};
 
 constexpr Variant<Way> variants[] = {
     {op, "sound/served-two-pass", wide_formats, Way::two_pass,
@@ -323,12 +368,14 @@ constexpr Variant<Way> variants[] = {
      everything},
     {op, "sound/served-paged-splits", activation_formats, Way::split_by_lse,
      "Takes only pages, and merges normalised splits of 160 keys by their lse.", plain, decoder},
+    {op, "sound/served-page-by-page", half_formats, Way::page_by_page,
+     "Takes only bshd pages, starts from the sink, and divides by the sum of its rounded weights.",
+     plain, bshd_decoder},
     {op, "sound/served-packed-alibi-by-key", "f16", Way::alibi_by_key,
      "Takes only packed batches, and adds slope*j for causal ALiBi, as FlashAttention does.",
      "format = 1\nname = \"shifted-alibi\"\n[attention]\nalibi_lse = \"ignored\"\n", packed_only},
     {op, "sound/served-approximate-tanh", "f16", Way::approximate_tanh,
-     "Caps with a tanh of 12 bits, and says so.",
-     "format = 1\nname = \"approximate-tanh\"\n[arithmetic]\ntanh = \"approximate\"\n", capping},
+     "Caps with a tanh of 12 bits, and says so.", approximate_tanh_contract, capping},
     {op, "sound/served-dequantized", "bf16", Way::dequantized,
      "Rounds the scaled elements of k and v to bf16, and says so.",
      "format = 1\nname = \"dequantized\"\n[attention]\ndequantize = \"bf16\"\n", fp8_cache},
@@ -344,19 +391,22 @@ constexpr Variant<Way> variants[] = {
      "Takes the last page's length as kv_end mod P, which is 0 when it is full.", plain, decoder},
     {op, "faulty/blind-served-page-in-16-bits", "f16", Way::page_in_16_bits,
      "Keeps page numbers in 16 bits.", plain, pages_only},
+    {op, "faulty/blind-served-signed-32-bit-offset", half_formats, Way::signed_32_bit_offset,
+     "Finds a page with an int, which wraps at 2^31 elements.", plain, pages_only},
+    {op, "faulty/blind-served-values-by-32-bit-bytes", half_formats, Way::values_by_32_bit_bytes,
+     "Finds a page of v, but not of k, with a byte offset that wraps at 4 GiB.", plain, decoder},
+    {op, "faulty/blind-served-start-of-page", "f16", Way::start_of_page,
+     "Applies kv_start by skipping whole pages, and masks nothing in the first one that it reads.",
+     plain, pages_only},
     {op, "faulty/blind-served-narrow-accumulator", "f16", Way::narrow_accumulator,
      "Takes only pages, and rounds its sums of values to q's format after each tile.", plain,
      pages_only},
     {op, "faulty/blind-served-split-remainder", "bf16", Way::split_remainder,
      "Takes only pages, and cuts 2,048 keys or more into 8 equal splits with no remainder.", plain,
      decoder},
-    {op,
-     "faulty/blind-served-lazy-rescale",
-     "f16",
-     Way::lazy_rescale,
-     "Takes only bshd pages, and adopts a maximum up to 1/64 higher without rescaling.",
-     plain,
-     {"with=block_table,order", "block_table", "bshd"}},
+    {op, "faulty/blind-served-lazy-rescale", "f16", Way::lazy_rescale,
+     "Takes only bshd pages, and adopts a maximum up to 1/64 higher without rescaling.", plain,
+     bshd_only},
     {op, "faulty/blind-served-after-empty-sequence", "bf16", Way::after_empty,
      "Searches the offsets so that a sequence after an empty one gets that one's keys.", plain,
      everything},
@@ -372,13 +422,8 @@ constexpr Variant<Way> variants[] = {
      "Rounds the scaled elements of k and v to bf16, and does not say so.", plain, fp8_cache},
     {op, "faulty/blind-served-scales-of-first-batch", "f16", Way::scales_of_first_batch,
      "Indexes k_scale and v_scale by the head alone.", plain, everything},
-    {op,
-     "faulty/blind-served-scale-by-value-size",
-     "bf16",
-     Way::scale_by_value_size,
-     "Takes the default scale from Dv.",
-     plain,
-     {"with=value_size"}},
+    {op, "faulty/blind-served-scale-by-value-size", "bf16", Way::scale_by_value_size,
+     "Takes the default scale from Dv.", plain, value_sizes},
     {op, "faulty/blind-served-tanh-overflow", "bf16", Way::tanh_overflow,
      "Works out tanh as a ratio of exponentials, which is inf/inf far above the cap.", plain,
      capping},
@@ -386,30 +431,21 @@ constexpr Variant<Way> variants[] = {
      "Caps with a tanh of 12 bits, and does not say so.", plain, capping},
     {op, "faulty/blind-served-alibi-inside-cap", "f16", Way::alibi_inside_cap,
      "Adds ALiBi's term before the soft cap.", plain, everything},
-    {op,
-     "faulty/blind-served-sink-in-each-split",
-     "bf16",
-     Way::sink_in_each_split,
-     "Starts every split of 512 keys from the sink.",
-     plain,
-     {"with=block_table,sinks"}},
+    {op, "faulty/blind-served-sink-in-each-split", "bf16", Way::sink_in_each_split,
+     "Starts every split of 512 keys from the sink.", plain, paged_sinks},
     {op, "faulty/blind-served-sink-lost-in-empty-row", "f16", Way::sink_lost_in_empty_row,
      "Leaves early with an lse of -inf when a row has no keys, though it has a sink.", plain,
      everything},
-    {op,
-     "faulty/blind-served-sink-outside-maximum",
-     "bf16",
-     Way::sink_outside_maximum,
-     "Leaves the sink out of the maximum, so a high one overflows the sum.",
-     plain,
-     {"with=sinks"}},
-    {op,
-     "faulty/blind-served-distance-in-16-bits",
-     "f16",
-     Way::distance_in_16_bits,
-     "Converts ALiBi's distance to q's format.",
-     plain,
-     {"with=alibi_slopes"}},
+    {op, "faulty/blind-served-sink-outside-maximum", "bf16", Way::sink_outside_maximum,
+     "Leaves the sink out of the maximum, so a high one overflows the sum.", plain, with_sinks},
+    {op, "faulty/blind-served-sink-of-key-head", "f16", Way::sink_of_key_head,
+     "Packs a group's query heads into one tile, and gives them all the first one's sink.", plain,
+     decoder},
+    {op, "faulty/blind-served-slopes-of-first-batch", "bf16", Way::slopes_of_first_batch,
+     "Takes only packed batches, and reads slopes of [B,Hq] as if they were [Hq].", plain,
+     packed_only},
+    {op, "faulty/blind-served-distance-in-16-bits", "f16", Way::distance_in_16_bits,
+     "Converts ALiBi's distance to q's format.", plain, with_alibi},
     {op, "faulty/blind-served-causal-alibi-without-abs", "bf16", Way::causal_alibi_without_abs,
      "Drops ALiBi's abs when causal, which is wrong for top_left with more queries than keys.",
      plain, everything},
