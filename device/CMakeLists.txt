@@ -11,10 +11,15 @@ add_subdirectory(runtime/matrix_unit)
 # Device code, which every target compiles.
 set(portable_kernels
   runtime/counter.cu
+  ops/attention/backward.cu
+  ops/attention/merge.cu
   ops/attention/tiled.cu
   ops/beta/beta.cu
+  ops/embedding/backward.cu
+  ops/embedding/forward.cu
   ops/gemm/tiled.cu
   ops/gemm/widen.cu
+  ops/jagged/jagged.cu
   ops/quantile/quantile.cu
   ops/quantize/quantize.cu
   ops/rankdata/rankdata.cu
@@ -31,8 +36,13 @@ lastbit_device_library(lastbit_device_ops
   ops/kernels.cpp
   ops/unit_variant.cpp
   ops/attention/attention.cpp
+  ops/attention/backward.cpp
+  ops/attention/merge.cpp
+  ops/attention/problem.cpp
   ops/beta/beta.cpp
+  ops/embedding/embedding.cpp
   ops/gemm/gemm.cpp
+  ops/jagged/jagged.cpp
   ops/quantile/quantile.cpp
   ops/quantize/quantize.cpp
   ops/rankdata/rankdata.cpp

@@ -22,3 +22,7 @@ const lastbit_plugin* lastbit_plugin_entry() {
                                      .close = abi<gpu::close_device>};
   return &plugin;
 }
+
+const char* lastbit_kernel_limits(const lastbit_kernel* kernel) {
+  return lastbit::device::limits_of(*kernel);
+}

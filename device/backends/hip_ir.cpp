@@ -50,3 +50,7 @@ const lastbit_plugin* lastbit_plugin_entry() {
       .open = abi<open_host>};
   return &plugin;
 }
+
+const char* lastbit_kernel_limits(const lastbit_kernel* kernel) {
+  return lastbit::device::limits_of(*kernel);
+}

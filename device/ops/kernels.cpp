@@ -1,8 +1,12 @@
 #include "device/ops/kernels.hpp"
 
 #include "device/ops/attention/attention.hpp"
+#include "device/ops/attention/backward.hpp"
+#include "device/ops/attention/merge.hpp"
 #include "device/ops/beta/beta.hpp"
+#include "device/ops/embedding/embedding.hpp"
 #include "device/ops/gemm/gemm.hpp"
+#include "device/ops/jagged/jagged.hpp"
 #include "device/ops/quantile/quantile.hpp"
 #include "device/ops/quantize/quantize.hpp"
 #include "device/ops/rankdata/rankdata.hpp"
@@ -32,8 +36,16 @@ std::vector<lastbit_kernel> kernels_for(const std::vector<MatrixUnit>& units) {
     kernels.push_back(tiled_gemm_kernel(op));
     for (const MatrixUnit unit : units) kernels.push_back(matrix_gemm_kernel(op, unit));
   }
-  kernels.insert(kernels.end(), {quantize_kernel(), softmax_kernel(), rms_norm_kernel()});
+  kernels.insert(kernels.end(),
+                 {quantize_kernel(), softmax_kernel(), rms_norm_kernel(), attention_merge_kernel(),
+                  attention_backward_kernel(), embedding_bag_kernel(),
+                  embedding_bag_backward_kernel(), embedding_bag_update_kernel()});
+  for (const lastbit_kernel& kernel : jagged_kernels()) kernels.push_back(kernel);
   return kernels;
+}
+
+const char* limits_of(const lastbit_kernel& kernel) {
+  return kernel.op == std::string_view("attention") ? attention_limits(kernel) : nullptr;
 }
 
 }  // namespace lastbit::device

@@ -26,4 +26,7 @@ inline lastbit_kernel strict_kernel(const char* op, decltype(lastbit_kernel::run
 // The portable kernels, and those for each of these matrix units.
 std::vector<lastbit_kernel> kernels_for(const std::vector<MatrixUnit>& units);
 
+// What lastbit_kernel_limits says of one of those.
+const char* limits_of(const lastbit_kernel& kernel);
+
 }  // namespace lastbit::device

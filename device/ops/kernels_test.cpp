@@ -147,6 +147,91 @@ TEST(FarOffsets, Attention) {
   }
 }
 
+// The table's last entry lies past kv_end, so it may be anything.
+TEST(FarOffsets, PagedAttentionOfAPackedBatch) {
+  uint16_t zero = 0;
+  const FarPair<uint16_t> v(0x3f80, 0x4080);  // 1 and 4
+  std::array<int64_t, 4> pages = {1, 0, 1, -far};
+  std::array<int64_t, 3> offsets = {0, 0, 2};
+  std::array<int64_t, 2> ends = {0, 3};
+  for (const char* name : {"tiled", "split-kv", "mma-prefill-ada"}) {
+    const FarPair<uint16_t> y(0, 0);
+    expect_success(TestCall(kernel_named("attention", name))
+                       .tensor("q", TestCall::bf16, &zero, {2, 1, 1}, {0, 0, 0})
+                       .tensor("k", TestCall::bf16, &zero, {2, 1, 1, 1}, {0, 0, 0, 0})
+                       .tensor("v", TestCall::bf16, v.data(), {2, 1, 1, 1}, {far, 1, 1, 1})
+                       .tensor("block_table", TestCall::i64, pages.data(), {2, 4}, {0, 1})
+                       .tensor("q_offsets", TestCall::i64, offsets.data(), {3})
+                       .tensor("kv_end", TestCall::i64, ends.data(), {2})
+                       .tensor("y", TestCall::bf16, y.data(), {2, 1, 1}, {far, 1, 1}));
+    EXPECT_THAT(y.values(), testing::Each(0x4040)) << name;
+  }
+}
+
+TEST(FarOffsets, AttentionMergeAndBackward) {
+  float zero = 0;
+  const FarPair<float> v(1, 3);
+  float y = 0;
+  expect_success(TestCall(kernel_named("attention_merge", "two-pass"))
+                     .tensor("partial_y", TestCall::f32, v.data(), {2, 1}, {far, 1})
+                     .tensor("partial_lse", TestCall::f32, &zero, {2}, {0})
+                     .tensor("y", TestCall::f32, &y, {1}));
+  EXPECT_EQ(y, 2);
+
+  // Each weight is a half, and z is -1 and 1 in the first row, and three times that in the second.
+  const FarPair<float> dq(0, 0);
+  const FarPair<float> dk(9, 9);
+  const FarPair<float> dv(0, 0);
+  const FarPair<float> twos(2, 2);
+  const FarPair<float> dy(2, 6);
+  TestCall call(kernel_named("attention_backward", "tiled"));
+  for (const auto& [name, pair] :
+       {std::pair("q", &twos), std::pair("k", &twos), std::pair("v", &v), std::pair("dy", &dy),
+        std::pair("dq", &dq), std::pair("dk", &dk), std::pair("dv", &dv)})
+    call.tensor(name, TestCall::f32, pair->data(), {1, 1, 2, 1}, {1, 1, far, 1});
+  expect_success(call);
+  EXPECT_THAT(dq.values(), testing::Each(0));
+  EXPECT_THAT(dk.values(), ElementsAre(-8, 8));
+  EXPECT_THAT(dv.values(), testing::Each(4));
+}
+
+// An index outside the table counts as pruned.
+TEST(FarOffsets, EmbeddingBags) {
+  const FarPair<float> table(1, 10);
+  std::array<int64_t, 5> indices = {1, -1, 0, 1, 2};
+  std::array<int64_t, 3> offsets = {0, 3, 5};
+  const auto result = [&](const char* op, const char* name, const char* output) {
+    const FarPair<float> rows(0, 0);
+    expect_success(TestCall(kernel_named(op, name))
+                       .tensor("table", TestCall::f32, table.data(), {2, 1}, {far, 1})
+                       .tensor("dy", TestCall::f32, table.data(), {2, 1}, {far, 1})
+                       .tensor("indices", TestCall::i64, indices.data(), {5})
+                       .tensor("offsets", TestCall::i64, offsets.data(), {3})
+                       .tensor(output, TestCall::f32, rows.data(), {2, 1}, {far, 1}));
+    return rows.values();
+  };
+  EXPECT_THAT(result("embedding_bag", "in-order", "y"), ElementsAre(11, 10));
+  EXPECT_THAT(result("embedding_bag_backward", "sorted", "dtable"), ElementsAre(1, 11));
+  EXPECT_THAT(result("embedding_bag_update", "sorted", "new_table"), ElementsAre(0, -1));
+}
+
+TEST(FarOffsets, JaggedTensors) {
+  const FarPair<float> x(2, 3);
+  std::array<int64_t, 3> offsets = {0, 1, 2};
+  const FarPair<float> y(0, 0);
+  expect_success(TestCall(kernel_named("jagged_dense_mul", "by-output"))
+                     .tensor("x", TestCall::f32, x.data(), {2, 1}, {far, 1})
+                     .tensor("offsets", TestCall::i64, offsets.data(), {3})
+                     .tensor("dense", TestCall::f32, x.data(), {2, 1, 1}, {far, 1, 1})
+                     .tensor("y", TestCall::f32, y.data(), {2, 1}, {far, 1}));
+  EXPECT_THAT(y.values(), ElementsAre(4, 9));
+  expect_success(TestCall(kernel_named("jagged_to_padded_dense", "by-output"))
+                     .tensor("x", TestCall::f32, x.data(), {2, 1}, {far, 1})
+                     .tensor("offsets", TestCall::i64, offsets.data(), {3})
+                     .tensor("y", TestCall::f32, y.data(), {2, 1, 1}, {far, 1, 1}));
+  EXPECT_THAT(y.values(), ElementsAre(2, 3));
+}
+
 // The unit cuts its sums, so another order of the products would change the bits.
 TEST(MatrixGemm, NeitherTheTileNorTheLayoutChangesABit) {
   constexpr int64_t side = 65;
@@ -208,6 +293,23 @@ TEST(Attention, AScoreOfMinusInfinityHidesAnInfiniteValue) {
                        .tensor("v", TestCall::bf16, v.data(), {1, 1, 2, 1})
                        .tensor("y", TestCall::bf16, y.data(), {1, 1, 16, 1}));
     EXPECT_THAT(y, testing::Each(0x4040)) << name;
+  }
+}
+
+// The sink weighs as much as each of the 255 keys, which fill two splits. The head is so wide that
+// several blocks share a row.
+TEST(Attention, ASinkCountsOnceInEveryColumn) {
+  uint16_t zero = 0;
+  uint16_t v = 0x4380;  // 256
+  for (const char* name : {"tiled", "split-kv", "mma-prefill-ada"}) {
+    std::array<uint16_t, 300> y{};
+    expect_success(TestCall(kernel_named("attention", name))
+                       .tensor("q", TestCall::bf16, &zero, {1, 1, 1, 1})
+                       .tensor("k", TestCall::bf16, &zero, {1, 1, 255, 1}, {0, 0, 0, 0})
+                       .tensor("v", TestCall::bf16, &v, {1, 1, 255, 300}, {0, 0, 0, 0})
+                       .tensor("sinks", TestCall::bf16, &zero, {1})
+                       .tensor("y", TestCall::bf16, y.data(), {1, 1, 1, 300}));
+    EXPECT_THAT(y, testing::Each(0x437f)) << name;
   }
 }
 

@@ -96,6 +96,12 @@ View<1> row_view(const lastbit_call& call, const char* name) {
   return {buffer_of(*found), {found->strides[found->ndim - 1]}};
 }
 
+Sequences packed_by(const lastbit_call& call, const char* name, int64_t length) {
+  const int64_t count = extent(tensor(call, name), -1) - 1;
+  if (count < (length > 0 ? 1 : 0)) fail(std::string(name) + " is too short");
+  return {count, length, true, view<1>(call, name)};
+}
+
 void Workspace::require() const {
   if (used_ > call_.workspace_bytes || (used_ > 0 && call_.workspace == nullptr))
     fail("the kernel needs a workspace of " + std::to_string(used_) + " bytes");

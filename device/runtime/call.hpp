@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "device/runtime/sequences.hpp"
 #include "device/runtime/status.hpp"
 #include "device/runtime/view.hpp"
 
@@ -91,6 +92,9 @@ Walk<tensors> walk_of_rows(const lastbit_call& call, const char* const (&names)[
 
 // The named tensor's last axis. An absent one has no data.
 View<1> row_view(const lastbit_call& call, const char* name);
+
+// The sequences into which the named offsets cut `length` places.
+Sequences packed_by(const lastbit_call& call, const char* name, int64_t length);
 
 // Hands out a call's workspace in aligned pieces. Before there is one, it only adds up their sizes.
 class Workspace {

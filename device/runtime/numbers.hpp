@@ -151,7 +151,22 @@ LASTBIT_DEVICE uint8_t load_byte(const Buffer& from, int64_t offset) {
   return static_cast<const uint8_t*>(from.data)[offset];
 }
 
-// From any of the eight float formats.
+// For a tensor that is always f32.
+LASTBIT_DEVICE float load_f32(const Buffer& from, int64_t offset) {
+  return static_cast<const float*>(from.data)[offset];
+}
+
+// These three take any of the eight float formats.
+LASTBIT_DEVICE uint64_t load_any_bits(const Buffer& from, int64_t offset) {
+  return from.format <= Format::bf16 ? load_bits(from, offset) : load_byte(from, offset);
+}
+
+template <class T>
+LASTBIT_DEVICE T decode_any(uint64_t bits, Format format) {
+  if (format <= Format::bf16) return decode<T>(bits, format);
+  return decode_fp8(static_cast<uint32_t>(bits), format);
+}
+
 template <class T>
 LASTBIT_DEVICE T load_any(const Buffer& from, int64_t offset) {
   if (from.format <= Format::bf16) return load<T>(from, offset);
@@ -181,12 +196,26 @@ LASTBIT_DEVICE float load_quantized(const Buffer& from, int64_t offset) {
   return static_cast<float>(load_integer(from, offset));
 }
 
-// From I32 or I64. The host cannot check a count in device memory, so it is held to [0, most].
+// From I32 or I64.
+LASTBIT_DEVICE int64_t load_index(const Buffer& from, int64_t offset) {
+  return from.format == Format::i32 ? static_cast<const std::int32_t*>(from.data)[offset]
+                                    : static_cast<const int64_t*>(from.data)[offset];
+}
+
+// The host cannot check a count in device memory, so it is held to [0, most].
 LASTBIT_DEVICE int64_t load_count(const Buffer& from, int64_t offset, int64_t most) {
-  const int64_t count = from.format == Format::i32
-                            ? static_cast<const std::int32_t*>(from.data)[offset]
-                            : static_cast<const int64_t*>(from.data)[offset];
-  return smaller(larger<int64_t>(count, 0), most);
+  return smaller(larger<int64_t>(load_index(from, offset), 0), most);
+}
+
+// A pattern of f64, f32, f16 or bf16.
+LASTBIT_DEVICE void store_bits(const Buffer& to, int64_t offset, uint64_t bits) {
+  if (to.format == Format::f64) {
+    static_cast<uint64_t*>(to.data)[offset] = bits;
+  } else if (to.format == Format::f32) {
+    static_cast<uint32_t*>(to.data)[offset] = static_cast<uint32_t>(bits);
+  } else {
+    static_cast<uint16_t*>(to.data)[offset] = static_cast<uint16_t>(bits);
+  }
 }
 
 // To f64, f32, f16 or bf16, with one rounding.

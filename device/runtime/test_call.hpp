@@ -24,7 +24,7 @@ class TestCall {
   static constexpr lastbit_dtype u8{LASTBIT_CODE_UINT, 8, 1};
   static constexpr lastbit_dtype i64{LASTBIT_CODE_INT, 64, 1};
 
-  // Starts with every operation's default parameters.
+  // Starts with a plain value for each parameter that some kernel needs.
   explicit TestCall(const lastbit_kernel& kernel) : kernel_(kernel) {
     static constexpr double last_axis = -1;
     static constexpr double yes = 1;
@@ -43,7 +43,11 @@ class TestCall {
                {"block", nullptr, whole_rows, 2},
                {"scale_rule"},
                {"eps", nullptr, &zero, 1},
-               {"weight_offset", nullptr, &zero, 1}};
+               {"weight_offset", nullptr, &zero, 1},
+               {"mode", "sum"},
+               {"optimizer", "sgd"},
+               {"learning_rate", nullptr, &yes, 1},
+               {"padding_value", nullptr, &zero, 1}};
   }
 
   // Row-major, unless `strides` are given.

@@ -16,19 +16,18 @@ constexpr int key_parts = Attention::tile_keys / matrix_side;
 // A head is cut into slabs of 64 columns, and those past its end are left out.
 constexpr int slab_columns = 64;
 constexpr int slab_parts = slab_columns / matrix_side;
-constexpr int key_slabs = Attention::max_depth / slab_columns;
+constexpr int key_slabs = MatrixAttention::max_depth / slab_columns;
 constexpr int value_slabs = MatrixAttention::columns / slab_columns;
 template <int height>
 using Slab = Panel<height, slab_parts * matrix_chunks>;
-using SlabWindow = PanelWindow<block_threads, slab_parts * matrix_chunks, uint16_t>;
-using SlabShare = SlabWindow::Share;
+using SlabShare = PanelShare<block_threads, slab_parts * matrix_chunks, uint16_t>;
 
 struct MatrixAttendShared {
   struct Row {
     QueryRow query;
     KeyRange keys;
     int64_t y_origin;
-    float top, sum;
+    float top, sum;  // `top` starts as the sink
   };
   struct Tile {
     Slab<Attention::tile_keys> k[key_slabs];
@@ -41,6 +40,7 @@ struct MatrixAttendShared {
     float weighted[block_rows][MatrixAttention::columns + 1];
   };
   Row rows[block_rows];
+  TileOrigins k_origins, v_origins;  // of the next tile
   bool v_has_nonfinite;
 };
 
@@ -52,22 +52,16 @@ class MatrixAttender {
                                 int64_t block)
       : job_(job),
         shared_(shared),
-        block_(attention_block(job, block / job.halves(), block_rows, thread_index() % block_rows)),
-        first_column_(static_cast<int>(block % job.halves()) * MatrixAttention::columns),
-        columns_(smaller(job.depth - first_column_, +MatrixAttention::columns)),
-        rows_(static_cast<int>(smaller<int64_t>(job.group_rows() - block_.first_row, block_rows))),
+        block_(attention_block(job, block, job.shape(matrix_warp), thread_index() % block_rows)),
         warp_row_(thread_index() / matrix_warp * matrix_side) {}
 
   LASTBIT_DEVICE void run() {
     constexpr int side = Attention::tile_keys;
+    if (block_.rows == 0) return;
     load_queries();
     const KeyRange warp_keys = keys_of_warp();
     const int64_t first_tile = block_.first_tile();
     const KeyRange lane_keys = keys_of_whole_lane();
-    SlabWindow k(job_.k, job_.k.at(block_.row.batch, block_.kv_head, first_tile, 0),
-                 job_.k_in_chunks);
-    SlabWindow v(job_.v, job_.v.at(block_.row.batch, block_.kv_head, first_tile, first_column_),
-                 job_.v_in_chunks);
     int stage = 0;
     // The first round only starts the copies.
     LASTBIT_KEEP_LOOP
@@ -81,10 +75,12 @@ class MatrixAttender {
         barrier();
         if (is_seen) multiply_keys(key0, scores);
       }
+      locate_keys(job_, block_, key0 + side, shared_.k_origins, shared_.v_origins);
       barrier();
       if (key0 + side < block_.keys.end) {
-        start_tile(shared_.tile.k, k, key0 + side, job_.depth);
-        start_tile(shared_.tile.v[stage ^ 1], v, key0 + side, columns_);
+        start_tile(shared_.tile.k, job_.k, shared_.k_origins, 0, job_.depth, job_.k_in_chunks);
+        start_tile(shared_.tile.v[stage ^ 1], job_.v, shared_.v_origins, block_.first_column,
+                   block_.columns, job_.v_in_chunks);
         group_copies();
       }
       if (!is_seen) continue;
@@ -99,8 +95,9 @@ class MatrixAttender {
   LASTBIT_DEVICE void load_queries() {
     const QueryRow& own = block_.row;
     if (thread_index() < block_rows)
-      shared_.rows[thread_index()] = {own, block_.row_keys,
-                                      job_.y.at(own.batch, own.head, own.query, first_column_)};
+      shared_.rows[thread_index()] = {
+          own, block_.row_keys, job_.y.at(own.batch, own.head, own.query, block_.first_column),
+          plain(sink_of<float>(job_, own, 0))};
     if (thread_index() == 0) shared_.v_has_nonfinite = false;
     barrier();
     LASTBIT_KEEP_LOOP
@@ -122,14 +119,18 @@ class MatrixAttender {
         queries_[part] = load_fragment<Role::a>(shared_.q[part / slab_parts], warp_row_,
                                                 part % slab_parts * matrix_chunks);
     LASTBIT_UNROLL
-    for (F32& top : tops_) top = -infinity<float>();
+    for (int slot = 0; slot < MatrixSums::rows; ++slot) {
+      const F32 sink = row_in_slot(slot).top;
+      tops_[slot] = larger<F32>(-infinity<float>(), sink);
+      if (MatrixSums::column(0) == 0) sums_[slot] = weight_below<float>(sink, tops_[slot]);
+    }
   }
 
   // Later rows see later keys.
   LASTBIT_DEVICE KeyRange keys_of_warp() const {
-    if (warp_row_ >= rows_) return {0, block_.first_tile()};
+    if (warp_row_ >= block_.rows) return {0, block_.first_tile()};
     return {shared_.rows[warp_row_].keys.begin,
-            shared_.rows[smaller(warp_row_ + matrix_side, rows_) - 1].keys.end};
+            shared_.rows[smaller(warp_row_ + matrix_side, block_.rows) - 1].keys.end};
   }
 
   LASTBIT_DEVICE MatrixAttendShared::Row& row_in_slot(int slot) const {
@@ -151,22 +152,24 @@ class MatrixAttender {
     return static_cast<int>(larger<int64_t>(smaller<int64_t>(key - key0, Attention::tile_keys), 0));
   }
 
-  // Keys that no row of the block sees are never read: they may be uninitialised memory.
-  LASTBIT_DEVICE void start_tile(Slab<Attention::tile_keys>* slabs, SlabWindow& window,
-                                 int64_t key0, int columns) {
-    const int begin = place_in_tile(block_.keys.begin, key0);
-    const int end = place_in_tile(block_.keys.end, key0);
-    SlabWindow across = window;
+  static LASTBIT_DEVICE void start_tile(Slab<Attention::tile_keys>* slabs, const View<4>& from,
+                                        const TileOrigins& origins, int first_column, int columns,
+                                        bool in_chunks) {
+    const int64_t stride = from.strides[3];
+    const uint16_t* own =
+        static_cast<const uint16_t*>(from.data) + (first_column + SlabShare::column()) * stride;
     LASTBIT_KEEP_LOOP
-    for (; columns > 0; columns -= slab_columns, across.slide(0, slab_columns))
-      across.fill(*slabs++, begin, end, columns);
-    window.slide(Attention::tile_keys, 0);
+    for (; columns > 0; columns -= slab_columns, own += slab_columns * stride)
+      SlabShare::fill(*slabs++, columns, stride, in_chunks, [&](int i) {
+        const int64_t origin = origins.of[SlabShare::row(i)];
+        return SlabShare::Source{own + larger<int64_t>(origin, 0), origin != absent};
+      });
   }
 
   LASTBIT_DEVICE void clear_values(int stage) {
     LASTBIT_UNROLL
     for (int slab = 0; slab < value_slabs; ++slab) {
-      if (slab * slab_columns >= columns_) continue;
+      if (slab * slab_columns >= block_.columns) continue;
       SlabShare::for_chunks(shared_.tile.v[stage][slab], [&](Chunk& chunk) {
         if (clear_nonfinite(chunk, format)) shared_.v_has_nonfinite = true;
       });
@@ -203,7 +206,9 @@ class MatrixAttender {
 
   // Turns dot products into scores, with -inf for the hidden keys.
   LASTBIT_DEVICE void score(int64_t key0, bool all_in_range, MatrixSums* scores) {
-    if (job_.mask.data != nullptr || job_.bias.data != nullptr) return score_in_full(key0, scores);
+    if (job_.mask.data != nullptr || job_.bias.data != nullptr || job_.softcap != 0 ||
+        job_.alibi_slopes.data != nullptr)
+      return score_in_full(key0, scores);
     const auto scale = static_cast<float>(job_.scale);
     if (all_in_range) {
       LASTBIT_UNROLL
@@ -227,7 +232,7 @@ class MatrixAttender {
     }
   }
 
-  // Through shared memory, so that the long code of a mask and a bias needs no unrolling.
+  // Through shared memory, so that the long code of masks, biases and caps needs no unrolling.
   LASTBIT_DEVICE void score_in_full(int64_t key0, MatrixSums* scores) {
     const auto own = [&](int i) -> float& { return shared_.tile.scores[i][thread_index()]; };
     LASTBIT_UNROLL
@@ -235,7 +240,7 @@ class MatrixAttender {
     LASTBIT_KEEP_LOOP
     for (int i = 0; i < lane_scores; ++i) {
       const MatrixAttendShared::Row& row = row_in_slot(MatrixSums::slot(i));
-      own(i) = plain(score_of(job_, row.query, row.keys, key0 + key_at(i), own(i)));
+      own(i) = plain(score_of(job_, row.query, row.keys, key0 + key_at(i), own(i)).value);
     }
     LASTBIT_UNROLL
     for (int i = 0; i < lane_scores; ++i) score_at(scores, i) = own(i);
@@ -275,10 +280,10 @@ class MatrixAttender {
     for (int keys = 0; keys < key_parts; ++keys) rounded[keys] = as_fragment(weights[keys], format);
     LASTBIT_UNROLL
     for (int slab = 0; slab < value_slabs; ++slab) {
-      if (slab * slab_columns >= columns_) continue;
+      if (slab * slab_columns >= block_.columns) continue;
       LASTBIT_UNROLL
       for (int part = slab * slab_parts; part < (slab + 1) * slab_parts; ++part) {
-        if (skips(part * matrix_side >= columns_)) continue;
+        if (skips(part * matrix_side >= block_.columns)) continue;
         LASTBIT_UNROLL
         for (int i = 0; i < MatrixSums::size; ++i)
           weighted_[part].values[i] *= rescales_[MatrixSums::slot(i)];
@@ -296,16 +301,16 @@ class MatrixAttender {
   // Through shared memory, where each thread takes a column, so that stores coalesce.
   LASTBIT_DEVICE void finish() {
     barrier();
-    if (warp_row_ < rows_) put_sums();
+    if (warp_row_ < block_.rows) put_sums();
     barrier();
     const int thread = thread_index();
-    if (thread < rows_ && first_column_ == 0)
+    if (thread < block_.rows && block_.first_column == 0)
       store_lse<float>(job_, shared_.rows[thread].query, shared_.rows[thread].top,
                        shared_.rows[thread].sum);
-    if (thread >= columns_) return;
+    if (thread >= block_.columns) return;
     if (shared_.v_has_nonfinite) add_nonfinite(thread);
     LASTBIT_KEEP_LOOP
-    for (int r = 0; r < rows_; ++r)
+    for (int r = 0; r < block_.rows; ++r)
       store(job_.y, shared_.rows[r].y_origin + thread * job_.y.strides[3],
             weighted_mean<float>(shared_.weighted[r][thread], shared_.rows[r].sum));
   }
@@ -334,13 +339,14 @@ class MatrixAttender {
   LASTBIT_DEVICE void add_nonfinite(int column) {
     LASTBIT_KEEP_LOOP
     for (int64_t key = block_.keys.begin; key < block_.keys.end; ++key) {
-      const uint64_t bits = load_bits(
-          job_.v, job_.v.at(block_.row.batch, block_.kv_head, key, first_column_ + column));
+      const KeyOrigins origins = origins_of(job_, block_, key);
+      const uint64_t bits =
+          load_bits(job_.v, origins.v + (block_.first_column + column) * job_.v.strides[3]);
       if ((bits & 0x7fffU) < infinity_bits(format)) continue;
       LASTBIT_KEEP_LOOP
-      for (int r = 0; r < rows_; ++r)
+      for (int r = 0; r < block_.rows; ++r)
         shared_.weighted[r][column] =
-            add_if_seen(job_, shared_.rows[r].query, shared_.rows[r].keys, block_.kv_head, key,
+            add_if_seen(job_, shared_.rows[r].query, shared_.rows[r].keys, key, origins.k,
                         decode<float>(bits, format), shared_.weighted[r][column]);
     }
   }
@@ -348,8 +354,6 @@ class MatrixAttender {
   const MatrixAttention& job_;
   MatrixAttendShared& shared_;
   const AttentionBlock block_;
-  const int first_column_, columns_;  // of y
-  const int rows_;
   const int warp_row_;
   Fragment queries_[key_slabs * slab_parts] = {};
   MatrixSums weighted_[value_slabs * slab_parts] = {};

@@ -23,9 +23,9 @@ LASTBIT_DEVICE bool clear_nonfinite(Chunk& chunk, Format format) {
   return true;
 }
 
-// `sum` plus a value that is not finite, if the row sees its key.
+// `sum` plus a value that is not finite, if the row sees its key, which starts at `k_origin`.
 LASTBIT_DEVICE float add_if_seen(const Attention& job, const QueryRow& row, const KeyRange& keys,
-                                 int64_t kv_head, int64_t key, float value, float sum) {
+                                 int64_t key, int64_t k_origin, float value, float sum) {
   if (is_nan(sum) || sum == value) return sum;
   // An infinite q or k can hide a key too, so the second round works out the dot product.
   float dot = 0;
@@ -34,8 +34,8 @@ LASTBIT_DEVICE float add_if_seen(const Attention& job, const QueryRow& row, cons
     LASTBIT_KEEP_LOOP
     for (int d = 0; d < round * job.depth; ++d)
       dot = fma(load<float>(job.q, job.q.at(row.batch, row.head, row.query, d)),
-                load<float>(job.k, job.k.at(row.batch, kv_head, key, d)), dot);
-    if (score_of(job, row, keys, key, dot) == -infinity<float>()) return sum;
+                load<float>(job.k, k_origin + d * job.k.strides[3]), dot);
+    if (score_of(job, row, keys, key, dot).value == -infinity<float>()) return sum;
   }
   return sum + value;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/ops/gemm/gemm.hpp"
-#include "device/runtime/numbers.hpp"
+#include "device/ops/spans.hpp"
 
 namespace lastbit::device {
 
@@ -22,16 +22,8 @@ struct GroupRows {
 // tile. The padding after the last offset is one more group.
 LASTBIT_DEVICE GroupRows packed_rows(const Gemm& job, int64_t slot, int tile) {
   const auto start = [&](int64_t g) { return load_count(job.offsets, job.offsets.at(g), job.m); };
-  int64_t group = 0;
-  LASTBIT_KEEP_LOOP
-  for (int64_t last = job.groups; group < last;) {
-    const int64_t middle = (group + last + 1) / 2;
-    if (start(middle) / tile + middle <= slot) {
-      group = middle;
-    } else {
-      last = middle - 1;
-    }
-  }
+  const int64_t group =
+      last_where(job.groups, [&](int64_t g) { return start(g) / tile + g <= slot; });
   const int64_t first = start(group) % tile + (slot - group) * tile;
   if (group == job.groups) return {group, first, 0, job.m};
   const int64_t end = start(group + 1);

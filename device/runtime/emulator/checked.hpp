@@ -46,6 +46,7 @@ class Checked {
   friend Checked exp(Operand x) { return made(std::exp(x.value), x); }
   friend Checked log(Operand x) { return made(std::log(x.value), x); }
   friend Checked log1p(Operand x) { return made(std::log1p(x.value), x); }
+  friend Checked tanh(Operand x) { return made(std::tanh(x.value), x); }
   friend Checked sqrt(Operand x) { return made(std::sqrt(x.value), x); }
   friend Checked fabs(Operand x) { return made(std::fabs(x.value), x); }
   friend Checked floor(Operand x) { return made(std::floor(x.value), x); }

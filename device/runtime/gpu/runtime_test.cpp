@@ -43,6 +43,23 @@ TestCall call_of(const lastbit_kernel& kernel, int64_t n) {
     call.method("dense");
   } else if (op == "attention") {
     add({"q", "k", "v", "y"}, TestCall::bf16, {1, 1, n, 8});
+  } else if (op == "attention_backward") {
+    add({"q", "k", "v", "dy", "dq", "dk", "dv"}, TestCall::bf16, {1, 1, n, 8});
+  } else if (op == "attention_merge") {
+    add({"partial_y"}, TestCall::f32, {8, n, 8});
+    add({"partial_lse"}, TestCall::f32, {8, n});
+    add({"y"}, TestCall::f32, {n, 8});
+  } else if (op.starts_with("embedding")) {
+    add({"table", "y", "dy", "dtable", "new_table"}, TestCall::f32, {n, 8});
+    add({"indices"}, TestCall::i64, {n});
+    add({"offsets"}, TestCall::i64, {n + 1});
+  } else if (op == "jagged_square_mul") {
+    add({"x", "y"}, TestCall::f32, {n});
+    add({"dense"}, TestCall::f32, {1, 1});
+    add({"lengths"}, TestCall::i64, {n});
+  } else if (op.find("jagged") != op.npos) {
+    add({"x", "y", "dense"}, TestCall::f32, {n, 8});
+    add({"offsets"}, TestCall::i64, {2});
   } else if (op.starts_with("beta")) {
     add({"a", "b", "y"}, TestCall::f32, {n});
   } else if (op == "quantize") {
