@@ -19,7 +19,7 @@ void open_host(lastbit_environment* environment) {
   emulator::approximation_nudge = nudge == "up" ? 1 : nudge == "down" ? -1 : 0;
 
   static std::string architecture;
-  architecture = LASTBIT_TARGET " IR, with models of exp2.f32, log2.f32, rcp.f64 and MFMA";
+  architecture = LASTBIT_TARGET " IR, with models of exp2.f32, log2.f32, rcp, rsq.f64 and MFMA";
   if (!nudge.empty()) architecture += "; approximations nudged " + nudge;
   *environment = {"host CPU", architecture.c_str(), "none", "ROCm " LASTBIT_HIP_VERSION};
 }
@@ -44,9 +44,9 @@ const lastbit_plugin* lastbit_plugin_entry() {
       .compiler = LASTBIT_COMPILER,
       .notes = "LLVM IR for " LASTBIT_TARGET " from ROCm " LASTBIT_HIP_VERSION
                ", with AMD's math library linked in, run on the host. Only modelled: v_exp_f32, "
-               "v_log_f32 and v_rcp_f64, which are approximate on a GPU, and the v_mfma "
-               "instructions, whose model no captured data backs. AMD's code generator does not "
-               "run. No kernel is left out.",
+               "v_log_f32, v_rcp_f32, v_rcp_f64 and v_rsq_f64, which are approximate on a GPU, and "
+               "the v_mfma instructions, whose model no captured data backs. AMD's code generator "
+               "does not run. No kernel is left out.",
       .open = abi<open_host>};
   return &plugin;
 }

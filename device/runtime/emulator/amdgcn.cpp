@@ -33,7 +33,7 @@ bool in_classes(T x, int classes) {
   return (classes >> index & 1) != 0;
 }
 
-// v_exp_f32 and v_log_f32 take no subnormal and give none.
+// v_exp_f32, v_log_f32 and v_rcp_f32 take no subnormal and give none.
 float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
 
 float approximate(double value) {
@@ -92,6 +92,7 @@ bool lastbit_amdgcn_class_f64(double x, int classes) { return in_classes<uint64_
 
 float lastbit_amdgcn_exp2_f32(float x) { return approximate(std::exp2(double{flushed(x)})); }
 float lastbit_amdgcn_log2_f32(float x) { return approximate(std::log2(double{flushed(x)})); }
+float lastbit_amdgcn_rcp_f32(float x) { return approximate(1 / double{flushed(x)}); }
 
 double lastbit_amdgcn_rcp_f64(double x) { return estimate(1 / x); }
 double lastbit_amdgcn_rsq_f64(double x) { return estimate(1 / std::sqrt(x)); }

@@ -30,6 +30,7 @@ bool lastbit_amdgcn_class_f64(double x, int classes);
 // Models of approximate instructions.
 float lastbit_amdgcn_exp2_f32(float x);
 float lastbit_amdgcn_log2_f32(float x);
+float lastbit_amdgcn_rcp_f32(float x);
 double lastbit_amdgcn_rcp_f64(double x);
 double lastbit_amdgcn_rsq_f64(double x);
 

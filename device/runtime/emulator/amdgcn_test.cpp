@@ -39,6 +39,7 @@ TEST(Amdgcn, ANudgeMovesOnlyInexactResults) {
     approximation_nudge = nudge;
     EXPECT_EQ(lastbit_amdgcn_exp2_f32(0.5F), root + static_cast<float>(nudge) * 0x1p-23F);
     EXPECT_EQ(lastbit_amdgcn_rcp_f64(3), 1.0F / 3 + static_cast<float>(nudge) * 0x1p-25F);
+    EXPECT_EQ(lastbit_amdgcn_rcp_f32(3), lastbit_amdgcn_rcp_f64(3));
     EXPECT_EQ(lastbit_amdgcn_rsq_f64(9), lastbit_amdgcn_rcp_f64(3));
     EXPECT_EQ(lastbit_amdgcn_rsq_f64(0x1p-1000), 0x1p500);
     EXPECT_EQ(lastbit_amdgcn_exp2_f32(0), 1);
@@ -49,6 +50,7 @@ TEST(Amdgcn, ANudgeMovesOnlyInexactResults) {
 TEST(Amdgcn, TheApproximateInstructionsFlushSubnormals) {
   EXPECT_EQ(lastbit_amdgcn_exp2_f32(-130), 0);
   EXPECT_EQ(lastbit_amdgcn_log2_f32(0x1p-130F), -INFINITY);
+  EXPECT_EQ(lastbit_amdgcn_rcp_f32(0x1p127F), 0);
 }
 
 }  // namespace
