@@ -37,10 +37,11 @@ lastbit_test(amdgcn_test SOURCES runtime/emulator/amdgcn_test.cpp LIBRARIES last
 # A pass must not hang on the last bit of a modelled instruction. Only these operations use them.
 if(LASTBIT_TESTS)
   foreach(nudge IN ITEMS up down)
-    foreach(op IN ITEMS beta betaln softmax rms_norm attention)
-      # Attention takes most of a minute.
+    foreach(op IN ITEMS beta betaln softmax rms_norm attention attention_merge attention_backward
+        embedding_bag_update)
+      # Attention and its backward pass take a minute or more.
       set(when "")
-      if(op STREQUAL attention)
+      if(op MATCHES "^attention(_backward)?$")
         set(when CONFIGURATIONS long)
       endif()
       set(name hip-ir.${op}.nudged-${nudge})
