@@ -20,6 +20,10 @@ Tolerance tolerance_for(std::size_t tolerance, DType dtype) {
 
 using Entries = std::map<std::pair<std::string, std::string>, AuditEntry>;
 
+bool has_features(const KernelInfo& kernel) {
+  return !Limits::parse(kernel.limits, operation_named(kernel.op)).features.empty();
+}
+
 // One pass over the catalogue, with one set of limits.
 class Pass {
  public:
@@ -39,7 +43,8 @@ class Pass {
     for (const KernelInfo& kernel : catalogue.info.kernels) {
       const bool faulty = kernel.name.starts_with("faulty/");
       if (!passes_filter(selection_.ops, kernel.op) || !passes_filter(plan.kernels, kernel.name) ||
-          (faulty && plan.sound_only) || formats_of(kernel).empty())
+          (faulty && plan.sound_only) || formats_of(kernel).empty() ||
+          (limited_ && has_features(kernel)))
         continue;
       entries_[{kernel.op, kernel.name}] = {
           .kernel = kernel,
@@ -70,39 +75,53 @@ class Pass {
   }
 
   // To save time, a sound kernel runs the large cases, and those under limits, in its last format
-  // only, unless the audit is of sound kernels alone. A faulty one stops at the first format that
-  // catches it, and runs the large cases only if the others miss it.
+  // only, unless the audit is of sound kernels alone. One that asks for features runs few cases
+  // without them. A faulty one stops at the first format that catches it. It runs its features'
+  // cases first, and the large ones last.
   void run_seed(int turn) {
     failures_.clear();
     const auto is_at_large = [&](const AuditEntry& entry) {
       return entry.faulty && !entry.unreachable && failures_[&entry] == 0;
     };
     for (const std::string_view last : format_names())
-      run_round(
-          turn,
-          [&](const AuditEntry& entry) {
-            return !entry.faulty && name_of(formats_of(entry.kernel).back()) == last;
-          },
-          [&](const Recipe& recipe) {
-            return (turn == 0 || !recipe.traits.fixed) &&
-                   (plan_.sound_only || name_of(recipe.dtype) == last ||
-                    (!limited_ && !is_large(recipe)));
-          });
+      for (const bool featured : {false, true})
+        run_round(
+            turn,
+            [&](const AuditEntry& entry) {
+              return !entry.faulty && name_of(formats_of(entry.kernel).back()) == last &&
+                     has_features(entry.kernel) == featured;
+            },
+            [&](const Recipe& recipe) {
+              const bool is_short = !featured || !recipe.traits.feature.empty();
+              return (turn == 0 || !recipe.traits.fixed) &&
+                     (plan_.sound_only || (is_short && name_of(recipe.dtype) == last) ||
+                      (!limited_ && (is_short || recipe.traits.ordinary) && !is_large(recipe)));
+            });
     // The flat tolerances get the ordinary cases of every format.
     const auto is_flat = [&](const Recipe& recipe) { return !limited_ && recipe.traits.ordinary; };
     if (!limited_) run_round(turn, is_at_large, is_flat);
-    for (const bool large : {false, true})
+    const auto run_stage = [&](int stage) {
       for (const std::string_view format : format_names())
         if (passes_filter(selection_.dtypes, format_named(format)))
           run_round(turn, is_at_large, [&](const Recipe& recipe) {
-            return name_of(recipe.dtype) == format && is_large(recipe) == large && !is_flat(recipe);
+            const int own = !recipe.traits.feature.empty() ? 0 : is_large(recipe) ? 2 : 1;
+            return name_of(recipe.dtype) == format && own == stage && !is_flat(recipe);
           });
+    };
+    run_stage(0);
+    // No case of the smoke tier is large enough to show a 32-bit address.
+    if (selection_.tier == Tier::smoke && !limited_)
+      run_round(
+          turn, [&](const AuditEntry& entry) { return !entry.faulty || is_at_large(entry); },
+          [](const Recipe& recipe) { return recipe.traits.spread; }, Tier::standard);
+    run_stage(1);
+    run_stage(2);
     for (auto& [key, entry] : entries_)
       entry.failed_cases = std::min(entry.failed_cases, failures_[&entry]);
   }
 
   void run_round(int turn, const std::function<bool(const AuditEntry&)>& takes_part,
-                 const std::function<bool(const Recipe&)>& keeps) {
+                 const std::function<bool(const Recipe&)>& keeps, Tier least = Tier::smoke) {
     Qualification run = {.backends = {catalogue_},
                          .selection = selection_,
                          .keeps = keeps,
@@ -111,6 +130,7 @@ class Pass {
                                    .suggest_contracts = false},
                          .jobs = plan_.jobs,
                          .on_progress = plan_.on_progress};
+    run.selection.tier = std::max(selection_.tier, least);
     // Kernels of two operations may share a name, so the others are left with no format to run in.
     std::set<std::string> ops;
     for (KernelInfo& kernel : run.backends[0].info.kernels)

@@ -20,6 +20,8 @@ double segments::one_long(Random&, Index segment, Index count) {
   return segment == count / 2 ? 300 * static_cast<double>(count) : 1;
 }
 
+double segments::rising(Random&, Index segment, Index) { return static_cast<double>(segment + 1); }
+
 double segments::edges(Random&, Index segment, Index) {
   return std::array<double, 12>{1, 33, 2, 64, 31, 3, 129, 32, 65, 257, 2, 63}[segment % 12];
 }

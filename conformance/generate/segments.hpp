@@ -16,6 +16,8 @@ double varied(Random& random, Index segment, Index count);
 double many_empty(Random& random, Index segment, Index count);
 // One in the middle has nearly all.
 double one_long(Random& random, Index segment, Index count);
+// Each is one share longer than the last.
+double rising(Random& random, Index segment, Index count);
 // At, below and above powers of two. Twelve of them come to `edges_length`.
 double edges(Random& random, Index segment, Index count);
 inline constexpr Index edges_length = 682;

@@ -41,7 +41,7 @@ std::string id_part(std::string_view name, const ParamValue& value) {
   if (const auto* choice = std::get_if<std::string>(&value)) return "-" + *choice;
   std::string part = fmt::format("-{}_", name);
   for (const char letter : to_json(value)) {
-    if (letter == '[' || letter == ']' || letter == '+') continue;
+    if (letter == '[' || letter == ']' || letter == '+' || letter == '"') continue;
     part += letter == '-' ? 'm' : letter == '.' ? 'p' : letter == ',' ? '_' : letter;
   }
   return part;

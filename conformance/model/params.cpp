@@ -27,8 +27,10 @@ ParamValue value_from(const std::string& name, const Json& value) {
 Json json_from(const ParamValue& value) {
   return std::visit(
       []<class T>(const T& held) -> Json {
-        if constexpr (std::is_same_v<T, Null>)
-          return nullptr;
+        if constexpr (std::is_same_v<T, Null>) return nullptr;
+        // JSON has no infinities.
+        else if constexpr (std::is_same_v<T, double>)
+          return std::isinf(held) ? Json(held > 0 ? "inf" : "-inf") : Json(held);
         else
           return held;
       },
@@ -63,6 +65,9 @@ ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
     case ParamType::number:
       if (const auto* whole = std::get_if<Index>(&value)) return static_cast<double>(*whole);
       if (std::holds_alternative<double>(value)) return value;
+      if (const auto* text = std::get_if<std::string>(&value))
+        for (const double infinity : {INFINITY, -INFINITY})
+          if (lower_case(*text) == json_from(infinity)) return infinity;
       throw refuse("a number");
     case ParamType::optional_pair:
     case ParamType::pair: {

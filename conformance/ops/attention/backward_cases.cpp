@@ -159,6 +159,11 @@ class Designer {
     once(
         "of_long_rows",
         {{1, 1, 1, 300, 333, 16}, {peaked}, {window(64, 0), causal({"bottom_right", "top_left"})}});
+    // The last query that sees a tile of keys then ends a tile of its own, or starts the next.
+    for (const Index left : {0, 1, 64, 65})
+      once("in_whole_tiles", {{1, 1, 1, 200, ramp(200), head(16)},
+                              {left < 2 ? AttentionDesign(peaked) : ramps},
+                              {window(left, 0), causal({"top_left", "bottom_right", "none"})}});
     planner_.design("range_edges",
                     "an empty row, or a key outside the range, whose gradient is not 0");
     each_mode("", {{tries(10), 1, 2, 5, at_least(8, 70), 32},
@@ -190,10 +195,22 @@ class Designer {
                                                                          {127, 129},
                                                                          {129, 127},
                                                                          {2, 513},
-                                                                         {520, 5}})
+                                                                         {131, 9},
+                                                                         {521, 5}})
       once(fmt::format("{}x{}", queries, keys), {{1, 1, 2, edge(queries), edge(keys), 32},
                                                  {peaked},
                                                  {queries < keys ? sees_all() : sees_first()}});
+    planner_.design("long_rows", "a tile's share of a gradient that is lost among very many");
+    once("",
+         {{1, 1, 2, 8, at_least(1025, 16500), head(16)}, {lone_keys, few_columns}, {sees_all()}});
+    once("of_keys",
+         {{1, 1, 1, at_least(1025, 16501), 3, 8},
+          {[](Random& random, AttentionDraft& draft) {
+            draft.fill("dy", [&](Place at) {
+              return at.row % 1500 == 0 || at.row + 1 == draft.size.queries ? random.bell() : 0;
+            });
+          }},
+          {sees_first()}});
     planner_.design("head_sizes", "the tail of a head that is dropped, or a wrong default scale");
     for (const Index size : {1, 3, 33, 72, 96, 128, 192, 256})
       once(std::to_string(size), {{1, 1, 2, 5, 19, edge(size)}, {peaked}, {sees_all()}});

@@ -69,7 +69,9 @@ TEST(Served, TheFastTruthIsTheFormulas) {
 TEST(Served, TheFastGradientsAreTheDefinitions) {
   int count = 0;
   for (const DType dtype : {DType::f64, DType::f32, DType::f16})
-    for (const Recipe& recipe : small_recipes("attention_backward", dtype, tiny)) {
+    for (const Recipe& recipe :
+         small_recipes("attention_backward", dtype,
+                       {"B=..3", "Hq=..2", "Sq=..4", "Sk=..9", "D=..8", "Dv=..8"})) {
       const Case problem = recipe.build(3);
       if (!is_dense(problem)) continue;
       const Gradients fast = attention_backward(backward_problem(problem));

@@ -146,14 +146,16 @@ Formula weight_gradient(const Case& problem) {
                              }},
         table.extent(1));
   };
-  const Term dot =
-      sum(looked_up("table", table, [&indices](Index entry) { return indices.index_at(entry); }) *
-          looked_up("dy", problem.input("dy"), [bags](Index entry) { return bags.bag_of(entry); }));
+  const Term row =
+      looked_up("table", table, [&indices](Index entry) { return indices.index_at(entry); });
+  Term dy =
+      looked_up("dy", problem.input("dy"), [bags](Index entry) { return bags.bag_of(entry); });
   const auto length = [bags](Index entry, std::span<double> out) {
-    out[0] = static_cast<double>(bags.divisor(bags.bag_of(entry)));
+    std::ranges::fill(out, static_cast<double>(bags.divisor(bags.bag_of(entry))));
   };
-  const Term own =
-      bags.is_mean() ? dot / formula.add(primitive::Tabulated{"the bag's length", length}, 1) : dot;
+  if (bags.is_mean())
+    dy = storable(dy / formula.add(primitive::Tabulated{"the bag's length", length}, dy.width()));
+  const Term own = sum(row * dy);
   formula.output("dweights", formula.add(primitive::Choose{is_used}, 1,
                                          {own, formula.add(primitive::Constant{0}, 1)}));
   return formula;
@@ -225,7 +227,7 @@ Allowances allow_gradients(const Case& problem, const Truth& truth, const Contra
   Allowances allowances = by_formula::allow(problem, truth, contract);
   if (!problem.inputs.contains("weights")) return allowances;
   allowances.merge(
-      allowances_of(weight_gradient(problem), contract, first_format(problem), DType::f32));
+      allowances_of(weight_gradient(problem), contract, problem.input("dy").dtype(), DType::f32));
   if (problem.params.contains(later_piece))
     std::ranges::fill(allowances.at("dweights").rules, Rule::ignored);
   return allowances;
@@ -298,6 +300,7 @@ Signature backward_signature(std::vector<InputSpec> more, std::vector<ResultSpec
 Operation bag_operation(Operation operation) {
   operation.params.insert(operation.params.begin(),
                           {"mode", ParamType::choice, "sum", {"sum", "mean"}});
+  operation.family = "embedding_bag";
   operation.design = design_embedding_bags;
   operation.quick_limits = "R=..2100 B=..600 L=..5000";
   operation.spread_axis = "R";

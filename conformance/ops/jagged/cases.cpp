@@ -131,6 +131,18 @@ void design_jagged(Suite& suite) {
   add("", {12, edges_length, has_rows ? 257 : 129, 4, edges, ordinary, false, longest});
   add("of_one_long_sequence",
       {3, at_least(1025, 66000), has_rows ? 66000 : 300, 1, one_long, ordinary, false, longest});
+  add("of_each_up_to_64", {64, 2080, 64, 1, rising, ordinary, false, longest});
+  if (options.contains("padding_value")) {
+    suite.design("infinite_padding", "padding that is blended in by a product, or saturates");
+    add("", {5,
+             30,
+             9,
+             8,
+             varied,
+             ordinary,
+             false,
+             {{"max_length", Null()}, {"padding_value", -infinity}}});
+  }
   suite.design("many_sequences", "more sequences than a grid or shared memory holds");
   add("", {at_least(33, 1100), 3000, 4, 8, varied, ordinary, false, cut});
   add("past_16_bits",

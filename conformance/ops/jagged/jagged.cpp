@@ -116,6 +116,7 @@ Operation jagged_operation(std::string_view name, const Signature& signature,
                        .design = design_jagged,
                        .vary = vary_columns,
                        .signature = &signature,
+                       .family = "jagged",
                        .quick_limits = "B=..600",
                        .formula = formula});
 }
