@@ -63,8 +63,8 @@ class ProductEstimate {
     const Product::Segment* segment = product_.segment_of(row);
     if (segment == nullptr) return out.fill({});
     const Index first = product_.b.position_of({segment->group, 0});
-    const auto additions =
-        static_cast<double>(std::min(run, product_.depth()) + product_.depth() / run + 3);
+    const Index runs = product_.depth() / run;
+    const auto additions = static_cast<double>(std::min(run, product_.depth()) + runs + 3);
     each(out.size(),
          [y = out.view(), sums = sums_.get() + row * out.size(),
           per_norm = additions * roundoff * (1 + 0x1p-20) * a_.norms[row], span = a_.spans[row],
