@@ -30,6 +30,8 @@ ROWS: dict[str, Callable[[float], Row]] = {
     "rankdata": rows.rankdata,
     "gemm": rows.gemm,
     "attention": rows.attention,
+    "paged": rows.paged,
+    "packed": rows.packed,
     "long-head": rows.long_head,
     "cancelling-bf16": partial(rows.cancelling, "bf16"),
     "cancelling-f32": partial(rows.cancelling, "f32"),
@@ -41,6 +43,9 @@ ROWS: dict[str, Callable[[float], Row]] = {
     "block-fp8-gemm": formula_rows.block_fp8_gemm,
     "mxfp4-gemm": formula_rows.mxfp4_gemm,
     **{op: partial(formula_rows.fused, op) for op in formula_rows.FUSED},
+    "backward-bf16": partial(formula_rows.attention_backward, "bf16", 1 / 3),
+    "backward-f32": partial(formula_rows.attention_backward, "f32", None),
+    "embedding_bag": formula_rows.embedding_bag,
 }
 
 
@@ -94,7 +99,9 @@ def print_row(row: Row, timer: Timer, rounds: int) -> None:
     else:
         theirs = min(peers, key=lambda timing: timing.cpu)
         ratio = theirs.cpu / ours.cpu
-        target = f"{pace(row.target)}: {'met' if ratio >= row.target else 'missed'}"
+        target = "none"
+        if row.target is not None:
+            target = f"{pace(row.target)}: {'met' if ratio >= row.target else 'missed'}"
         comparison = [f"{theirs.cpu * 1000:,.0f}", pace(ratio), target]
     print_cells(
         row.title,

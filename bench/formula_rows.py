@@ -130,3 +130,52 @@ def fused(op: str, size: float) -> Row:
         target=1 / 2,
         agreement=2**-7,
     )
+
+
+def attention_backward(dtype: str, target: float | None, size: float) -> Row:
+    import torch
+
+    length = round(1024 * size**0.5)
+    inputs = [normal(dtype, (1, 8, length, 128), seed) for seed in (7, 8, 9, 18)]
+    *leaves, dy = (torch.from_numpy(array.astype(np.float64)) for array in inputs)
+    for leaf in leaves:
+        leaf.requires_grad_()
+
+    def gradients() -> Any:
+        y = torch.nn.functional.scaled_dot_product_attention(*leaves, is_causal=True)
+        return torch.autograd.grad(y, leaves, dy)
+
+    return Row(
+        f"attention_backward, {dtype}, 8 x {length} x 128, causal",
+        "attention_backward",
+        [*inputs, *(gradient.numpy().astype(DTYPES[dtype]) for gradient in gradients())],
+        "PyTorch's float64 forward and backward",
+        lambda timer: timer.python(lambda: gradients()[0].numpy()),
+        target,
+        agreement=2**-8,
+    )
+
+
+def embedding_bag(size: float) -> Row:
+    """The table is larger than a core's caches, and the bags have 50 entries on average."""
+    import torch
+
+    count, rng = round(10**6 * size), np.random.default_rng(19)
+    table = normal("f32", (100_000, 128), 20)
+    indices = rng.integers(len(table), size=count)
+    offsets = np.sort(np.r_[0, rng.integers(count, size=count // 50 - 1), count])
+    tensors = [torch.from_numpy(array) for array in (indices, table.astype(np.float64), offsets)]
+
+    def pooled() -> Any:
+        bag = torch.nn.functional.embedding_bag
+        return bag(*tensors, mode="sum", include_last_offset=True).numpy()
+
+    return Row(
+        f"embedding_bag, f32, {count:,} indices into {len(table):,} x 128",
+        "embedding_bag",
+        [table, indices, offsets, pooled().astype(np.float32)],
+        "PyTorch's float64 embedding_bag",
+        lambda timer: timer.python(pooled),
+        target=1 / 3,
+        agreement=2**-23,
+    )

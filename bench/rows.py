@@ -17,8 +17,8 @@ class Row:
     inputs: list[Array]
     peer_title: str
     peer: Callable[[Timer], Timing]
-    # How many times faster than the peer lastbit should be.
-    target: float
+    # How many times faster than the peer lastbit should be. It is None for a row that only informs.
+    target: float | None
     # The peer's values must lie this close to ours, relative to |ours| plus their median.
     # It is None where the peer is lastbit itself, on other inputs.
     agreement: float | None
@@ -195,6 +195,34 @@ def attention(size: float) -> Row:
         target=1 / 1.8,
         agreement=2**-8,
     )
+
+
+def served(layout: str, dense: Row, inputs: list[Array]) -> Row:
+    title = f"{layout} {dense.title.partition(':')[0]}"
+    peer = "the same, dense", dense.work, dense.inputs
+    return against_itself(title, f"{layout}-attention", inputs, peer, most=1.2)
+
+
+def paged(size: float) -> Row:
+    """The pages have 16 rows, and are shuffled. The last one's tail holds NaN."""
+    dense = attention(size)
+    q, k, v, y = dense.inputs
+    _, heads, length, depth = k.shape
+    table = np.random.default_rng(17).permutation(math.ceil(length / 16))
+
+    def pages(array: Array) -> Array:
+        rows = np.full((heads, 16 * len(table), depth), np.nan, array.dtype)
+        rows[:, :length] = array[0]
+        return rows.reshape(heads, -1, 16, depth).swapaxes(0, 1)[np.argsort(table)]
+
+    return served("paged", dense, [q, pages(k), pages(v), table[None], np.array([length]), y])
+
+
+def packed(size: float) -> Row:
+    dense = attention(size)
+    q, k, v, y = (array[0].swapaxes(0, 1) for array in dense.inputs)
+    offsets = np.array([0, len(q)])
+    return served("packed", dense, [q, k, v, offsets, offsets, y])
 
 
 def long_head(size: float) -> Row:

@@ -38,17 +38,21 @@ std::function<Job(Inputs&)> all_timed(Tensor (*run)(const Inputs&)) {
   return [run](Inputs& inputs) { return [run, &inputs] { return run(inputs); }; };
 }
 
+const Names only_y = {"y"};
+
 // A case, and in `outputs` the last of the inputs: what a kernel computed for it.
 struct Judged {
   Case problem;
   Tensors outputs;
   const Contract& contract = shipped_contract("default");
 
-  Judged(const std::string& op, Params params, const Names& names, Inputs& inputs)
+  Judged(const std::string& op, Params params, const Names& names, Inputs& inputs,
+         const Names& results = only_y)
       : problem{op, op, std::move(params)} {
     for (std::size_t i = 0; i < names.size(); ++i)
       problem.inputs[std::string(names[i])] = std::move(inputs.at(i));
-    outputs["y"] = std::move(inputs.at(names.size()));
+    for (std::size_t i = 0; i < results.size(); ++i)
+      outputs[std::string(results[i])] = std::move(inputs.at(names.size() + i));
     if (op == "fp8_gemm") problem.params["out_dtype"] = std::string(name_of(outputs["y"].dtype()));
     complete(problem);
   }
@@ -60,13 +64,14 @@ void require(Status expected, const Result& result) {
                                                       : "the outputs do not fail");
 }
 
-// All that `lastbit check` computes. Returns the start of the truth, which is worked out
-// beforehand.
+// All that `lastbit check` computes. Returns the start of the first output's truth, which is worked
+// out beforehand.
 std::function<Job(Inputs&)> whole_check(const std::string& op, const Params& params,
-                                        const Names& names, Status expected = Status::pass) {
+                                        const Names& names, Status expected = Status::pass,
+                                        const Names& results = only_y) {
   return [=](Inputs& inputs) {
-    const auto job = std::make_shared<Judged>(op, params, names, inputs);
-    const Tensor truth = rounded_truth(Pieces(job->problem)).at("y");
+    const auto job = std::make_shared<Judged>(op, params, names, inputs, results);
+    const Tensor truth = rounded_truth(Pieces(job->problem)).at(std::string(results.front()));
     Tensor start(truth.dtype(), {std::min(truth.size(), Index{1} << 20)});
     std::ranges::copy(truth.bytes().first(start.bytes().size()), start.bytes().begin());
     return [job, start, expected] {
@@ -107,6 +112,12 @@ const std::vector<Work> all_work = {
     {"attention", whole_check("attention", causal, attention_inputs)},
     {"failing-attention", whole_check("attention", causal, attention_inputs, Status::fail)},
     {"unmasked-attention", whole_check("attention", {}, attention_inputs)},
+    {"paged-attention", whole_check("attention", causal, {"q", "k", "v", "block_table", "kv_end"})},
+    {"packed-attention",
+     whole_check("attention", causal, {"q", "k", "v", "q_offsets", "kv_offsets"})},
+    {"attention_backward", whole_check("attention_backward", causal, {"q", "k", "v", "dy"},
+                                       Status::pass, {"dq", "dk", "dv"})},
+    {"embedding_bag", whole_check("embedding_bag", {}, {"table", "indices", "offsets"})},
     {"compare", comparison},
     {"plain-gemm", whole_check("gemm", {}, {"a", "b"})},
     {"scaled-gemm", whole_check("gemm", {}, gemm_inputs)},
