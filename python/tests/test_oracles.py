@@ -87,6 +87,14 @@ class Draw(random.Random):
     def any_float(self, *shape):
         return self.tensor(self.choice(FLOATS), shape)
 
+    def counts(self, values):
+        return np.array(values, self.of(*COUNTS))
+
+    def offsets(self, sequences, most):
+        """Some of the sequences are empty."""
+        lengths = [self.randint(0, most) for _ in range(sequences)]
+        return self.counts(np.cumsum([0, *lengths]))
+
     def width(self):
         return self.length(self.of(2, 2, 4, 9, 40))
 
@@ -248,15 +256,14 @@ MAKERS = {
 }
 
 
-@pytest.mark.parametrize("op", MAKERS)
-def test_the_truth_has_the_oracle_s_bits(op):
-    make, count = MAKERS[op]
+def compare(op, oracle, make, count):
+    """Says whether any value was near a tie."""
     near_ties = 0
     for number in range(EFFORT * count):
         inputs, params = make(Draw(f"{op} {SEED} {number}"))
         truth = lastbit.truth(op, inputs, jobs=1, **params)
         with np.errstate(all="ignore"):
-            outputs = getattr(oracles, op)(**inputs, **params)
+            outputs = oracle(**inputs, **params)
         assert truth.keys() == outputs.keys()
         for name, (dtype, values) in outputs.items():
             assert (truth[name].dtype, truth[name].shape) == (dtype, values.shape)
@@ -268,4 +275,9 @@ def test_the_truth_has_the_oracle_s_bits(op):
             )
             assert got == right, f"{name} of case {number}: {params} {inputs}"
             near_ties = near_ties or sum(oracles.is_near_tie(value, dtype) for value in values.flat)
-    assert near_ties, "no case reached the exact arithmetic"
+    return near_ties > 0
+
+
+@pytest.mark.parametrize("op", MAKERS)
+def test_the_truth_has_the_oracle_s_bits(op):
+    assert compare(op, getattr(oracles, op), *MAKERS[op]), "no case reached the exact arithmetic"

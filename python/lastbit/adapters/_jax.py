@@ -14,7 +14,7 @@ from lastbit._kernel import Backend, Function, Inputs, Kernel, Observed, Params,
 from lastbit.adapters import _jax_fused, _jax_gemm
 from lastbit.adapters._jax_device import contract_for_products, described, is_gpu, with_x64
 from lastbit.adapters._jax_gemm import fp8_dot_general
-from lastbit.adapters._masks import of_rank_4, visibility
+from lastbit.adapters._masks import in_either_order, of_rank_4, visibility
 from lastbit.adapters._products import FP8, WIDE
 
 # Without JIT every primitive is compiled for every shape.
@@ -78,14 +78,24 @@ def _attend(arrays: Inputs, scale: float | None, is_causal: bool, window: Any) -
         key_value_seq_lengths=arrays.get("kv_end"),
         local_window_size=window,
     )
-    return y.swapaxes(1, 2)
+    return {"y": y.swapaxes(1, 2)}
 
 
-def attention(inputs: Inputs, params: Params) -> Any:
+def _gradients(arrays: Inputs, *options: Any) -> Any:
+    leaves = {name: arrays[name] for name in "qkv"}
+    _, pull_back = jax.vjp(lambda moved: _attend(arrays | moved, *options)["y"], leaves)
+    return {f"d{name}": gradient for name, gradient in pull_back(arrays["dy"])[0].items()}
+
+
+def _traced(function: Callable[..., Any], inputs: Inputs, params: Params) -> Any:
     """JAX's own arguments say what they can, and a mask says the rest."""
+    if params.get("softcap"):
+        raise Unsupported("JAX's attention has no soft cap")
+    if inputs["v"].shape != inputs["k"].shape:
+        raise Unsupported("JAX's attention needs Dv equal to D")
     if inputs["k"].shape[2] == 0:
         raise Unsupported("JAX's softmax needs at least one key")
-    arrays = {name: inputs[name] for name in ("q", "k", "v")}
+    arrays = {name: inputs[name] for name in ("q", "k", "v", "dy") if name in inputs}
     window = None
     if params["causal"] != "bottom_right":
         if params["window"] and min(params["window"]) >= 0:
@@ -105,7 +115,15 @@ def attention(inputs: Inputs, params: Params) -> Any:
     if "bias" in inputs:
         arrays["bias"] = of_rank_4(inputs["bias"])
     arrays = {name: jnp.asarray(array) for name, array in arrays.items()}
-    return jax.jit(_attend, static_argnums=(1, 2, 3))(arrays, params["scale"], is_causal, window)
+    return jax.jit(function, static_argnums=(1, 2, 3))(arrays, params["scale"], is_causal, window)
+
+
+def attention(inputs: Inputs, params: Params) -> Any:
+    return in_either_order(partial(_traced, _attend), inputs, params)
+
+
+def attention_backward(inputs: Inputs, params: Params) -> Any:
+    return in_either_order(partial(_traced, _gradients), inputs, params)
 
 
 def with_debug_nans(jit: bool, function: Function, inputs: Inputs, params: Params) -> Any:
@@ -139,6 +157,17 @@ def _variants(op: str, function: Function, narrow: tuple[str, ...]) -> list[Kern
     ]
 
 
+def _gradient_kernel() -> Kernel:
+    return Kernel(
+        "attention_backward",
+        partial(with_x64, False, attention_backward),
+        "x32",
+        WIDE,
+        contract_for_products("jax", "dot", "attention") if is_gpu() else "jax",
+        without=["alibi_slopes", "sinks", "q_offsets", "kv_offsets", "y", "lse"],
+    )
+
+
 def backend() -> Backend:
     symbolic = partial(with_x64, False, symbolic_rankdata)
     kernels = [
@@ -150,6 +179,7 @@ def backend() -> Backend:
         *_variants("fp8_gemm", fp8_dot_general, FP8),
         *_variants("fp8_gemm_batched", fp8_dot_general, FP8),
         *_variants("attention", attention, WIDE),
+        _gradient_kernel(),
         *_jax_gemm.kernels(),
         *_jax_fused.kernels(),
     ]

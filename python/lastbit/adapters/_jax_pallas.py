@@ -1,4 +1,4 @@
-"""JAX's Pallas decode attention: compiled on a GPU, and otherwise in interpret mode.
+"""JAX's Pallas decode and paged attention: compiled on a GPU, and otherwise in interpret mode.
 
 It is a back end of its own because its results may be emulated, and those of `jax` are not.
 """
@@ -14,9 +14,10 @@ import numpy as np
 
 from lastbit._kernel import Backend, Inputs, Kernel, Params, Unsupported
 from lastbit.adapters._jax_device import contract_for_products, described, with_x64
-from lastbit.adapters._masks import key_ranges
+from lastbit.adapters._masks import in_either_order, key_ranges
 
-_MODULE = "jax.experimental.pallas.ops.gpu.decode_attention"
+_DECODE = "jax.experimental.pallas.ops.gpu.decode_attention"
+_PAGED = "jax.experimental.pallas.ops.gpu.paged_attention"
 _MOST_QUERIES = 32
 _SPLITS = 2
 _BLOCK = 16
@@ -43,7 +44,7 @@ def decode(inputs: Inputs, params: Params) -> Any:
         for name, rows in (("q", 0), ("k", spare), ("v", spare))
     )
     start, end = (edge.astype(np.int32).ravel() for edge in key_ranges(inputs, params))
-    y = importlib.import_module(_MODULE).gqa(
+    y = importlib.import_module(_DECODE).gqa(
         q.reshape(-1, heads, width),
         k.repeat(queries, axis=0),
         v.repeat(queries, axis=0),
@@ -57,18 +58,76 @@ def decode(inputs: Inputs, params: Params) -> Any:
     return np.asarray(y)[..., :depth].reshape(batches, queries, heads, depth).swapaxes(1, 2)
 
 
-def backend() -> Backend:
+def paged(inputs: Inputs, params: Params) -> Any:
+    """One call for each sequence, since scales belong to pages. Its queries are the call's batch."""
+    if "block_table" not in inputs:
+        raise Unsupported("the paged kernel needs a block table")
+    if params["window"] and params["window"][0] >= 0:
+        raise Unsupported("the paged kernel reads from the first key on")
+    batches, _, _, depth = inputs["q"].shape
+    k, v = (inputs[name].swapaxes(0, 1) for name in "kv")
+    key_heads, pages, _, _ = k.shape
+    # It wants a page in every entry, and as many entries for each split.
+    table = inputs["block_table"].clip(0, pages - 1).astype(np.int32)
+    table = np.pad(table, [(0, 0), (0, -table.shape[1] % _SPLITS)])
+    ends = key_ranges(inputs, params)[1].astype(np.int32)
+
+    def scales(name: str, b: int, factor: float = 1) -> Any:
+        of_heads = np.broadcast_to(inputs.get(name, 1), (batches, key_heads))[b] * float(factor)
+        return np.broadcast_to(of_heads.astype(np.float32)[:, None, None], k.shape[:3])
+
+    # It has no scale for the scores, so that joins the keys' own.
+    scale = 1 / math.sqrt(depth) if params["scale"] is None else params["scale"]
+    is_scaled = "v_scale" in inputs or v.dtype != inputs["q"].dtype
+    y = [
+        importlib.import_module(_PAGED).paged_attention(
+            q.swapaxes(0, 1),
+            k,
+            v,
+            table[[b] * q.shape[1]],
+            ends[b],
+            scales("k_scale", b, scale),
+            scales("v_scale", b) if is_scaled else None,
+            pages_per_compute_block=1,
+            k_splits=_SPLITS,
+            interpret=_is_interpreted(),
+            attn_logits_soft_cap=params.get("softcap"),
+        )
+        for b, q in enumerate(inputs["q"])
+    ]
+    return {"y": np.stack(y).swapaxes(1, 2)}
+
+
+def _exists(module: str) -> bool:
     try:
-        importlib.import_module(_MODULE)
+        importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if error.name != _MODULE:
+        if error.name != module:
             raise
-        reason = f"JAX {jax.__version__} has no Pallas decode attention; 0.11.2 has"
-        return Backend("jax-pallas", unavailable=reason)
-    function = partial(with_x64, False, decode)
+        return False
+    return True
+
+
+def backend() -> Backend:
     contract = contract_for_products("jax", "pallas", "attention", 'empty_row = "zero"\n')
-    kernel = Kernel("attention", function, "decode", ("f32", "f16", "bf16"), contract)
-    backend = described("jax-pallas", [kernel])
+    kernel = partial(Kernel, "attention", formats=("f32", "f16", "bf16"), contract=contract)
+    # Triton's tiles are powers of two, of at least 16.
+    tile = "1.." if _is_interpreted() else f"2^n,{_BLOCK}.."
+    offered = {
+        _DECODE: kernel(partial(with_x64, False, decode), "decode"),
+        _PAGED: kernel(
+            partial(with_x64, False, partial(in_either_order, paged)),
+            "paged",
+            sizes={"B": "1..", "Sq": f"1..{_MOST_QUERIES}", "Sk": "1..", "P": tile, "D": tile},
+            without=["mask", "bias", "kv_start"],
+            features=["block_table", "fp8_kv", "k_scale", "v_scale", "softcap"],
+        ),
+    }
+    kernels = [each for module, each in offered.items() if _exists(module)]
+    if not kernels:
+        reason = f"JAX {jax.__version__} has no Pallas decode or paged attention; 0.11.2 has"
+        return Backend("jax-pallas", unavailable=reason)
+    backend = described("jax-pallas", kernels)
     if _is_interpreted():
         return replace(backend, execution="emulated", notes="interpret=True")
     return backend

@@ -1,15 +1,30 @@
-"""Attention's ranges, causal masks and windows, for libraries that have no argument for them."""
+"""Attention's order, ranges, causal masks and windows, for libraries with no argument for them."""
+
+from typing import Any
 
 import numpy as np
 
 from lastbit._arrays import Array
-from lastbit._kernel import Inputs, Params
+from lastbit._kernel import Function, Inputs, Params
+
+_ORDERED = ("q", "k", "v", "y", "dy", "dq", "dk", "dv")
+
+
+def in_either_order(function: Function, inputs: Inputs, params: Params) -> Any:
+    """For a function that takes bhsd, and gives a dict. Nothing is copied."""
+
+    def swapped(tensors: Inputs) -> Inputs:
+        names = _ORDERED if params.get("order") == "bshd" else ()
+        return tensors | {name: tensors[name].swapaxes(1, 2) for name in names if name in tensors}
+
+    return swapped(function(swapped(inputs), params))
 
 
 def key_ranges(inputs: Inputs, params: Params) -> tuple[Array, Array]:
     """For each batch and query, the first key that it may see and the one after its last."""
     batches, _, queries, _ = inputs["q"].shape
-    keys = inputs["k"].shape[2]
+    pages = inputs["block_table"].shape[1] if "block_table" in inputs else 1
+    keys = pages * inputs["k"].shape[2]
     start = inputs.get("kv_start", np.zeros(batches)).astype(np.int64)[:, None]
     end = inputs.get("kv_end", np.full(batches, keys)).astype(np.int64)[:, None]
     centre = np.arange(queries) + (end - queries if params["causal"] == "bottom_right" else 0)
