@@ -211,7 +211,7 @@ def test_fbgemm_s_operators_get_the_arguments_that_their_schemas_name(monkeypatc
     """A stand-in takes FBGEMM's place, so this shows nothing about FBGEMM's own results."""
     import torch
 
-    from lastbit.adapters import _fbgemm
+    from lastbit.adapters import _fbgemm_gemm
 
     class StandIn:
         def f8f8bf16_rowwise(self, xq, wq, x_scale, w_scale, bias=None):
@@ -230,8 +230,8 @@ def test_fbgemm_s_operators_get_the_arguments_that_their_schemas_name(monkeypatc
             y = self.f8f8bf16_rowwise(xq, wq, x_scale, w_scale)
             return torch.where(valid[..., None], y, 0 if zeroing else torch.nan)
 
-    monkeypatch.setattr(_fbgemm, "_operators", StandIn)
-    backend = lastbit.Backend("stand-in", _fbgemm.kernels())
+    monkeypatch.setattr(_fbgemm_gemm, "_operators", StandIn)
+    backend = lastbit.Backend("stand-in", _fbgemm_gemm.kernels())
     report = lastbit.qualify(backend, out_dtype="bf16", contract="default")
     assert [row["verdict"] for row in report.data["rows"]] == ["pass"] * 3, str(report)
 

@@ -93,7 +93,7 @@ def _case(draw, is_served):
         tensors["dy"] = draw.tensor(name, (*q_rows, width))
     inputs |= {key: _stored(tensor, order) for key, tensor in tensors.items()}
     for key in ("k_scale", "v_scale"):
-        if is_served and draw.random() < 0.3:
+        if is_served and name != "f64" and draw.random() < 0.3:
             scale = _scored(draw, "f32", _broadcasting(draw, (batches, key_heads)))
             inputs[key] = np.nan_to_num(scale, posinf=1, neginf=-1)
     inputs |= _score_terms(draw, (batches, heads, queries, keys), is_packed)

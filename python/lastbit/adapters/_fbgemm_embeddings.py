@@ -10,7 +10,7 @@ import torch
 from lastbit._arrays import DTYPES, Array, to_torch
 from lastbit._kernel import Inputs, Kernel, Params, Unsupported
 from lastbit.adapters._bags import with_spare_row
-from lastbit.adapters._torch_device import DEVICE, on_device
+from lastbit.adapters._torch_device import DEVICE, on_device, refusals_declined
 
 _SPARSE_TYPES = {DTYPES["f32"]: "FP32", DTYPES["f16"]: "FP16", DTYPES["bf16"]: "BF16"}
 _OPTIMIZERS = {"sgd": "EXACT_SGD", "rowwise_adagrad": "EXACT_ROWWISE_ADAGRAD"}
@@ -47,9 +47,10 @@ def _bags(inputs: Inputs) -> list[Any]:
     return [on_device(array) for array in (indices, offsets, inputs.get("weights"))]
 
 
-def _training_table(table: Array, **options: Any) -> Any:
-    training = _module("training")
-    index_type = options.pop("index_type")
+def _training_table(own: Inputs, **options: Any) -> Any:
+    """Only the inference kernels take an index of -1, so `own` has a spare row for those."""
+    training, table = _module("training"), own["table"]
+    index_type = getattr(torch, own["indices"].dtype.name)
     module = training.SplitTableBatchedEmbeddingBagsCodegen(
         [(*table.shape, _location(), training.ComputeDevice[DEVICE.upper()])],
         weights_precision=_sparse_type(table.dtype),
@@ -62,8 +63,10 @@ def _training_table(table: Array, **options: Any) -> Any:
 
 
 def forward(inputs: Inputs, params: Params) -> Any:
-    bags, options = _bags(inputs), _pooling(params, DTYPES[params["out_dtype"]])
-    return _training_table(inputs["table"], index_type=bags[0].dtype, **options)(*bags)
+    own = with_spare_row(inputs)
+    module = _training_table(own, **_pooling(params, DTYPES[params["out_dtype"]]))
+    with refusals_declined():
+        return module(*_bags(own))
 
 
 def _fused_rows(inputs: Inputs, bits: int) -> tuple[Any, Any]:
@@ -94,7 +97,7 @@ def inference(inputs: Inputs, params: Params) -> Any:
 
 
 def backward(inputs: Inputs, params: Params) -> Any:
-    """Only the dense module gives the table's gradient. It does not check its indices."""
+    """Only the dense module gives the table's gradient."""
     own = with_spare_row(inputs)
     module = _module("training").DenseTableBatchedEmbeddingBagsCodegen(
         [own["table"].shape],
@@ -114,12 +117,9 @@ def backward(inputs: Inputs, params: Params) -> Any:
 
 
 def update(inputs: Inputs, params: Params) -> Any:
-    """On a CPU an index of -1 would be written to, just before the table."""
     own = with_spare_row(inputs)
-    bags = _bags(own)
     module = _training_table(
-        own["table"],
-        index_type=bags[0].dtype,
+        own,
         optimizer=_module("training").OptimType[_OPTIMIZERS[params["optimizer"]]],
         learning_rate=params["learning_rate"],
         eps=params["eps"],
@@ -128,8 +128,8 @@ def update(inputs: Inputs, params: Params) -> Any:
     state = module.split_optimizer_states()[0] if "momentum" in own else []
     for momentum in state:
         momentum.copy_(on_device(own["momentum"]))
-    with torch.enable_grad():
-        module(*bags).backward(on_device(inputs["dy"]))
+    with torch.enable_grad(), refusals_declined():
+        module(*_bags(own)).backward(on_device(inputs["dy"]))
     return tuple(each[:-1] for each in (*module.split_embedding_weights(), *state))
 
 

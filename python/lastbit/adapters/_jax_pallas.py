@@ -59,7 +59,7 @@ def decode(inputs: Inputs, params: Params) -> Any:
 
 
 def paged(inputs: Inputs, params: Params) -> Any:
-    """One call for each sequence, since scales belong to pages. Its queries are the call's batch."""
+    """One call for each sequence, since scales belong to pages. Its queries are the batch."""
     if "block_table" not in inputs:
         raise Unsupported("the paged kernel needs a block table")
     if params["window"] and params["window"][0] >= 0:

@@ -1,12 +1,11 @@
-"""PyTorch's scaled_dot_product_attention, its gradients, and FlexAttention."""
+"""PyTorch's scaled_dot_product_attention, and its gradients."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import flex_attention
 
 from lastbit._arrays import Array
 from lastbit._kernel import Function, Inputs, Kernel, Params, Unsupported
@@ -78,78 +77,25 @@ def by_math(function: Function, inputs: Inputs, params: Params) -> Any:
         return function(inputs, params)
 
 
-@cache
-def _compiled_flex() -> Any:
-    return torch.compile(flex_attention, dynamic=False, fullgraph=True)
-
-
-def _score_mod(inputs: Inputs, params: Params) -> Any:
-    """A sink is the score of one more key, after the case's own."""
-    batches, heads, queries, _ = inputs["q"].shape
-    keys = inputs["k"].shape[2]
-    wide = np.promote_types(inputs["q"].dtype, np.float32)
-
-    def captured(array: Array | None, *shape: int) -> Any:
-        return None if array is None else on_device(np.broadcast_to(array, shape).copy())
-
-    def widened(name: str, *shape: int) -> Any:
-        return captured(inputs[name].astype(wide), *shape) if name in inputs else None
-
-    visible = captured(visibility(inputs, params), batches, heads, queries, keys)
-    bias = widened("bias", batches, heads, queries, keys)
-    slopes, sinks = widened("alibi_slopes", batches, heads), widened("sinks", heads)
-    shift = captured(inputs.get("kv_end", np.array(keys)).astype(np.int64) - queries, batches)
-    softcap = params.get("softcap")
-
-    def modified(score: Any, b: Any, h: Any, i: Any, key: Any) -> Any:
-        j = key if sinks is None else key.clamp(max=keys - 1)
-        if softcap:
-            score = softcap * torch.tanh(score / softcap)
-        if bias is not None:
-            score = score + bias[b, h, i, j]
-        if slopes is not None:
-            score = score - slopes[b, h] * (i + shift[b] - j).abs()
-        if visible is not None:
-            score = torch.where(visible[b, h, i, j], score, -torch.inf)
-        return score if sinks is None else torch.where(key == keys, sinks[h], score)
-
-    return modified
-
-
-def flex(is_compiled: bool, inputs: Inputs, params: Params) -> Any:
-    q, k, v = (on_device(inputs[name]).contiguous() for name in "qkv")
-    if "sinks" in inputs:
-        k, v = (torch.nn.functional.pad(tensor, (0, 0, 0, 1)) for tensor in (k, v))
-    # Past its limit of variants for one function, the compiler would fall back or refuse.
-    torch._dynamo.eval_frame.remove_from_cache(flex_attention)
-    attend = _compiled_flex() if is_compiled else flex_attention
-    score_mod = _score_mod(inputs, params)
-    with torch.no_grad():
-        return {"y": attend(q, k, v, score_mod, scale=params["scale"], enable_gqa=True)}
+def fused_contract(kernel: str) -> str:
+    flushes = '[arithmetic]\nsubnormals = "flush"\n'
+    return profile_on(processor()[1], "torch", kernel, flushes) if DEVICE == "cuda" else "torch"
 
 
 def kernels() -> list[Kernel]:
-    flushes = '[arithmetic]\nsubnormals = "flush"\n'
-    fused = profile_on(processor()[1], "torch", "sdpa", flushes) if DEVICE == "cuda" else "torch"
-
     def kernel(op: str, function: Function, name: str, contract: str, **more: Any) -> Kernel:
         return Kernel(op, partial(in_either_order, function), name, contract=contract, **more)
 
+    fused = fused_contract("sdpa")
     forward = partial(kernel, "attention", features=["value_size"])
     backward = partial(kernel, "attention_backward", without=[*_NOT_IN_SDPA, "y", "lse"])
-    not_empty = {axis: "1.." for axis in ("B", "Hq", "Sq", "Sk", "Dv")}
-    flexible = partial(
-        forward, sizes=not_empty, features=["value_size", "softcap", "alibi_slopes", "sinks"]
-    )
     found = [
         forward(attention, "sdpa", fused, description="PyTorch's own choice"),
         forward(partial(by_math, attention), "sdpa_math", "torch", strided=True),
-        flexible(partial(flex, True), "flex", fused, formats=("f32", "f16", "bf16")),
-        flexible(partial(flex, False), "flex_unfused", "torch"),
         backward(gradients, "sdpa", fused, description="PyTorch's own choice"),
         backward(partial(by_math, gradients), "sdpa_math", "torch", strided=True),
     ]
     if DEVICE == "cpu":
-        stored = backward(stored_gradients, "flash_cpu", fused, sizes=not_empty, without=_NOT_IN_SDPA)
-        found.append(stored)
+        sizes = dict.fromkeys(("B", "Hq", "Sq", "Sk"), "1..")
+        found += [backward(stored_gradients, "flash_cpu", fused, sizes=sizes, without=_NOT_IN_SDPA)]
     return found
