@@ -31,6 +31,7 @@ ROWS: dict[str, Callable[[float], Row]] = {
     "gemm": rows.gemm,
     "attention": rows.attention,
     "paged": rows.paged,
+    "paged-decode": rows.paged_decode,
     "packed": rows.packed,
     "long-head": rows.long_head,
     "cancelling-bf16": partial(rows.cancelling, "bf16"),

@@ -197,32 +197,53 @@ def attention(size: float) -> Row:
     )
 
 
-def served(layout: str, dense: Row, inputs: list[Array]) -> Row:
-    title = f"{layout} {dense.title.partition(':')[0]}"
-    peer = "the same, dense", dense.work, dense.inputs
-    return against_itself(title, f"{layout}-attention", inputs, peer, most=1.2)
+def served(title: str, work: str, inputs: list[Array], dense: tuple[str, list[Array]]) -> Row:
+    return against_itself(title, work, inputs, ("the same, dense", *dense), most=1.2)
+
+
+def four_prompts(size: float) -> tuple[str, list[Array]]:
+    """The heads of the attention row, as four sequences of two. A title, and q, k, v and y."""
+    inputs = [array.reshape(4, 2, *array.shape[2:]) for array in attention(size).inputs]
+    return f"attention, bf16, 4 x 2 x {inputs[0].shape[2]} x 128, causal", inputs
+
+
+def in_pages(q: Array, k: Array, v: Array, y: Array) -> list[Array]:
+    """The pages have 16 rows, and are shuffled. Their unused rows hold NaN."""
+    batches, heads, length, depth = k.shape
+    width = math.ceil(length / 16)
+    table = np.random.default_rng(17).permutation(batches * width)
+
+    def pages(array: Array) -> Array:
+        rows = np.full((batches, heads, width, 16, depth), np.nan, array.dtype)
+        rows.reshape(batches, heads, -1, depth)[:, :, :length] = array
+        return rows.swapaxes(1, 2).reshape(-1, heads, 16, depth)[np.argsort(table)]
+
+    return [q, pages(k), pages(v), table.reshape(batches, width), np.full(batches, length), y]
 
 
 def paged(size: float) -> Row:
-    """The pages have 16 rows, and are shuffled. The last one's tail holds NaN."""
-    dense = attention(size)
-    q, k, v, y = dense.inputs
-    _, heads, length, depth = k.shape
-    table = np.random.default_rng(17).permutation(math.ceil(length / 16))
+    title, dense = four_prompts(size)
+    return served(f"paged {title}", "paged-attention", in_pages(*dense), ("attention", dense))
 
-    def pages(array: Array) -> Array:
-        rows = np.full((heads, 16 * len(table), depth), np.nan, array.dtype)
-        rows[:, :length] = array[0]
-        return rows.reshape(heads, -1, 16, depth).swapaxes(0, 1)[np.argsort(table)]
 
-    return served("paged", dense, [q, pages(k), pages(v), table[None], np.array([length]), y])
+def paged_decode(size: float) -> Row:
+    """Each key serves only four queries, so finding it weighs most here."""
+    keys = round(2048 * size)
+    k, v = (normal("bf16", (1, 64, keys, 128), seed) for seed in (8, 9))
+    q = normal("bf16", (1, 64, 4, 128), 7)
+    q, y = (array.reshape(8, 32, 1, 128) for array in (q, attended(q, k, v, causal=False)))
+    dense = [q, k.reshape(8, 8, keys, 128), v.reshape(8, 8, keys, 128), y]
+    title = f"paged decode, bf16, 8 x 32 queries, 8 x 8 x {keys} x 128 keys"
+    return served(title, "paged-decode", in_pages(*dense), ("unmasked-attention", dense))
 
 
 def packed(size: float) -> Row:
-    dense = attention(size)
-    q, k, v, y = (array[0].swapaxes(0, 1) for array in dense.inputs)
-    offsets = np.array([0, len(q)])
-    return served("packed", dense, [q, k, v, offsets, offsets, y])
+    title, dense = four_prompts(size)
+    batches, heads, length, depth = dense[0].shape
+    q, k, v, y = (array.swapaxes(1, 2).reshape(-1, heads, depth) for array in dense)
+    offsets = np.arange(batches + 1) * length
+    inputs = [q, k, v, offsets, offsets, y]
+    return served(f"packed {title}", "packed-attention", inputs, ("attention", dense))
 
 
 def long_head(size: float) -> Row:

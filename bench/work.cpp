@@ -83,6 +83,7 @@ std::function<Job(Inputs&)> whole_check(const std::string& op, const Params& par
 
 const Names gemm_inputs = {"a", "b", "a_scale", "b_scale"};
 const Names attention_inputs = {"q", "k", "v"};
+const Names paged_inputs = {"q", "k", "v", "block_table", "kv_end"};
 const Params causal = {{"causal", "top_left"}};
 
 // What each further kernel of a run costs. Returns the number of elements judged.
@@ -112,7 +113,8 @@ const std::vector<Work> all_work = {
     {"attention", whole_check("attention", causal, attention_inputs)},
     {"failing-attention", whole_check("attention", causal, attention_inputs, Status::fail)},
     {"unmasked-attention", whole_check("attention", {}, attention_inputs)},
-    {"paged-attention", whole_check("attention", causal, {"q", "k", "v", "block_table", "kv_end"})},
+    {"paged-attention", whole_check("attention", causal, paged_inputs)},
+    {"paged-decode", whole_check("attention", {}, paged_inputs)},
     {"packed-attention",
      whole_check("attention", causal, {"q", "k", "v", "q_offsets", "kv_offsets"})},
     {"attention_backward", whole_check("attention_backward", causal, {"q", "k", "v", "dy"},
