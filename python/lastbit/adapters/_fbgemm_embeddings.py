@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lastbit._arrays import DTYPES, Array, to_torch
+from lastbit._arrays import DTYPES, to_torch
 from lastbit._kernel import Inputs, Kernel, Params, Unsupported
 from lastbit.adapters._bags import with_spare_row
 from lastbit.adapters._torch_device import DEVICE, on_device, refusals_declined
