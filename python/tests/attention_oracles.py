@@ -28,8 +28,11 @@ def _decay(gap):
 
 def _decays(gaps, far):
     """exp(-gap) for each. Vast steps between neighbours are shortened, which keeps their order."""
-    decays = {ZERO: ONE}
-    for last, gap in itertools.pairwise(sorted({ZERO, *gaps})):
+    gaps, decays = sorted({ZERO, *gaps}), {ZERO: ONE}
+    # The products below grow with every step. Only the short cases have values that need them.
+    if len(gaps) > 16:
+        return decays | {gap: _decay(min(gap, Fraction(far))) for gap in gaps[1:]}
+    for last, gap in itertools.pairwise(gaps):
         decays[gap] = decays[last] * _decay(min(gap - last, Fraction(far)))
     return decays
 

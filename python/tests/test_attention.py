@@ -6,10 +6,19 @@ import attention_oracles
 import ml_dtypes
 import numpy as np
 import pytest
+from refusals import assert_each_spoilt_element_is_named, assert_refused
 from test_operations import ones
-from test_oracles import ACTIVATIONS, FP8, compare
+from test_oracles import ACTIVATIONS, FP8, Draw, compare
 
 import lastbit
+
+
+class LongDraw(Draw):
+    """Ordinary values, in cases that span the references' tiles."""
+
+    def tensor(self, name, shape, style=None):
+        self.special_rate = 0
+        return super().tensor(name, shape, "bell")
 
 
 def _stored(array, order):
@@ -65,19 +74,25 @@ def _score_terms(draw, scores, is_packed):
 def _case(draw, is_served):
     name, order = draw.of("f64", *ACTIVATIONS, *ACTIVATIONS), draw.of("bhsd", "bshd")
     batches, key_heads = draw.length(2), draw.of(1, 1, 2)
-    heads, queries, keys = key_heads * draw.of(1, 1, 2), draw.length(3), draw.length(5)
-    depth = draw.of(1, 1, 2, 3, 4)
+    most_queries, most_keys, most_depth = 3, 5, 4
+    if isinstance(draw, LongDraw):
+        most_queries, most_keys, most_depth = draw.of((2, 700, 2), (80, 24, 2), (3, 20, 70))
+    heads = key_heads * draw.of(1, 1, 2)
+    queries, keys = draw.length(most_queries), draw.length(most_keys)
+    depth = draw.of(1, draw.randint(1, most_depth), draw.randint(1, most_depth))
     width = draw.of(depth, depth, draw.length(3))
     inputs, q_rows, k_rows = {}, (batches, heads, queries), (batches, key_heads, keys)
     lengths = [keys] * batches
     if is_packed := draw.random() < 0.4:
-        inputs["q_offsets"] = draw.offsets(batches, 3)
+        inputs["q_offsets"] = draw.offsets(batches, most_queries)
         q_rows = inputs["q_offsets"][-1], heads
     if is_packed and draw.random() < 0.6:
-        inputs["kv_offsets"] = draw.offsets(batches, 5)
+        inputs["kv_offsets"] = draw.offsets(batches, most_keys)
         k_rows, lengths = (inputs["kv_offsets"][-1], key_heads), np.diff(inputs["kv_offsets"])
     if is_paged := is_served and "kv_offsets" not in inputs and draw.random() < 0.5:
-        pages, size, entries = draw.randint(1, 4), draw.of(1, 2, 2, 3), draw.length(3)
+        size = draw.of(1, 2, 2, 3, *[16] * (most_keys // 16))
+        entries = draw.length(most_keys // size + 1)
+        pages = draw.randint(1, entries + 2)
         keys = entries * size
         k_rows, lengths = (pages, key_heads, size), [keys] * batches
     inputs |= _ranges(draw, lengths)
@@ -98,9 +113,9 @@ def _case(draw, is_served):
             inputs[key] = np.nan_to_num(scale, posinf=1, neginf=-1)
     inputs |= _score_terms(draw, (batches, heads, queries, keys), is_packed)
     return inputs, {
-        "scale": draw.of(None, None, 1, 0.125, 0.3, -0.5, 0, 300),
+        "scale": draw.of(None, None, 1, 0.125, 0.3, -0.5, 0, 300 if most_keys == 5 else 2.0**-6),
         "causal": draw.of("none", "none", "top_left", "bottom_right"),
-        "window": draw.of(None, None, None, [draw.randint(-1, 2), draw.randint(-1, 2)]),
+        "window": draw.of(None, None, None, [draw.randint(-1, most_keys // 2) for _ in "lr"]),
         "softcap": draw.of(None, None, None, None, 1, 0.3, 50),
         "order": order,
     }
@@ -128,19 +143,24 @@ def attention_backward(draw):
 
 def attention_merge(draw):
     shape = (draw.length(5), *draw.rows(draw.length(3)))
-    lse = _scored(draw, draw.of("f32", "f64"), shape[:-1])
+    lse = _scored(draw, draw.of("f32", "f64"), shape[:-1]).copy()
     for at in np.ndindex(*lse.shape):
         lse[at] = draw.of(math.inf, -math.inf, *[lse[at]] * 10)
     return {"partial_y": draw.tensor(draw.of("f64", *ACTIVATIONS), shape), "partial_lse": lse}, {}
 
 
-MAKERS = {attention: 600, attention_merge: 400, attention_backward: 300}
+MAKERS = {attention: 2000, attention_merge: 1000, attention_backward: 600}
 
 
 @pytest.mark.parametrize("make", MAKERS)
 def test_the_truth_has_the_oracle_s_bits(make):
     op = make.__name__
     assert compare(op, getattr(attention_oracles, op), make, MAKERS[make]), "no case was near a tie"
+
+
+@pytest.mark.parametrize(("make", "count"), [(attention, 80), (attention_backward, 30)])
+def test_a_long_case_has_the_oracle_s_bits(make, count):
+    compare(make.__name__, getattr(attention_oracles, make.__name__), make, count, LongDraw)
 
 
 DENSE = {"q": ones(2, 2, 3, 4), "k": ones(2, 1, 5, 4), "v": ones(2, 1, 5, 4)}
@@ -206,9 +226,37 @@ BAD_INPUT = {
 @pytest.mark.parametrize(
     ("op", "inputs", "params", "message"), [(op, *row) for op in BAD_INPUT for row in BAD_INPUT[op]]
 )
-def test_bad_input_names_the_tensor_the_position_and_the_cause(op, inputs, params, message):
-    with pytest.raises(lastbit.InputError, match=message):
-        lastbit.truth(op, inputs, **params)
+def test_bad_input_names_the_tensor_the_position_and_the_cause(
+    quick_command, op, inputs, params, message
+):
+    assert_refused(quick_command, op, inputs, params, message)
+
+
+def _pages_in_use(inputs, params):
+    size = inputs["k"].shape[1 if params.get("order") == "bshd" else 2]
+    for b, w in np.ndindex(*inputs["block_table"].shape):
+        start = inputs["kv_start"][b] if "kv_start" in inputs else 0
+        end = inputs["kv_end"][b] if "kv_end" in inputs else math.inf
+        if max(start, w * size) < min(end, (w + 1) * size):
+            yield b, w
+
+
+@pytest.mark.parametrize("make", [attention, attention_backward])
+def test_one_bad_count_anywhere_is_named(make):
+    for seed in range(100):
+        inputs, params = make(Draw(seed))
+        bad = {
+            "q_offsets": [-1, -(2**32)],
+            "kv_offsets": [-1, -(2**63)],
+            "kv_start": [-1, 10, 2**32],
+            "kv_end": [-1, 10, 2**63 - 1],
+            "block_table": [-1, len(inputs["k"]), 2**32],
+        }
+        for name in bad.keys() & inputs.keys():
+            everywhere = np.ndindex(*inputs[name].shape)
+            places = _pages_in_use(inputs, params) if name == "block_table" else everywhere
+            values = dict.fromkeys(places, bad[name])
+            assert_each_spoilt_element_is_named(make.__name__, inputs, params, name, values)
 
 
 def test_only_a_kernel_that_asks_is_given_a_feature():

@@ -3,18 +3,20 @@
 import embedding_oracles
 import numpy as np
 import pytest
+from refusals import assert_each_spoilt_element_is_named, assert_refused
 from test_operations import ones
-from test_oracles import ACTIVATIONS, compare
-
-import lastbit
+from test_oracles import ACTIVATIONS, Draw, compare
 
 
 def _bags(draw):
     """The table is short, so most rows are named more than once."""
-    rows, offsets = draw.length(5), draw.offsets(draw.length(3), draw.of(2, 3, 4, 12))
+    longest, widest = draw.of((2, 4), (3, 4), (4, 4), (12, 4))
+    if draw.random() < 0.04:
+        longest, widest = draw.of((300, 3), (9, 70))
+    rows, offsets = draw.length(5), draw.offsets(draw.length(3), longest)
     choices = [*range(rows)] * draw.of(1, 9) + [-1]
     inputs = {
-        "table": draw.x((rows, draw.length(4))),
+        "table": draw.x((rows, draw.length(widest))),
         "indices": draw.counts([draw.choice(choices) for _ in range(offsets[-1])]),
         "offsets": offsets,
     }
@@ -81,14 +83,14 @@ def jagged_square_mul(draw):
 
 
 MAKERS = {
-    embedding_bag: 500,
-    embedding_bag_backward: 400,
-    embedding_bag_update: 500,
-    jagged_dense_add: 100,
-    jagged_dense_mul: 100,
-    dense_to_jagged: 100,
-    jagged_to_padded_dense: 100,
-    jagged_square_mul: 100,
+    embedding_bag: 1500,
+    embedding_bag_backward: 1000,
+    embedding_bag_update: 1500,
+    jagged_dense_add: 300,
+    jagged_dense_mul: 300,
+    dense_to_jagged: 300,
+    jagged_to_padded_dense: 300,
+    jagged_square_mul: 300,
 }
 
 
@@ -160,6 +162,22 @@ BAD_INPUT = [
 
 
 @pytest.mark.parametrize(("op", "inputs", "params", "message"), BAD_INPUT)
-def test_bad_input_names_the_tensor_the_position_and_the_cause(op, inputs, params, message):
-    with pytest.raises(lastbit.InputError, match=message):
-        lastbit.truth(op, inputs, **params)
+def test_bad_input_names_the_tensor_the_position_and_the_cause(
+    quick_command, op, inputs, params, message
+):
+    assert_refused(quick_command, op, inputs, params, message)
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_one_bad_count_anywhere_is_named(make):
+    for seed in range(20):
+        inputs, params = make(Draw(seed))
+        limit = len(inputs.get("table", inputs.get("dense", ())))
+        bad = {
+            "indices": [-2, limit, 2**32, -(2**63)],
+            "lengths": [-1, limit + 1, 2**32, 2**63 - 1],
+            "offsets": [-1, -(2**32)],
+        }
+        for name in bad.keys() & inputs.keys():
+            values = dict.fromkeys(np.ndindex(*inputs[name].shape), bad[name])
+            assert_each_spoilt_element_is_named(make.__name__, inputs, params, name, values)

@@ -256,11 +256,11 @@ MAKERS = {
 }
 
 
-def compare(op, oracle, make, count):
+def compare(op, oracle, make, count, draw=Draw):
     """Says whether any value was near a tie."""
     near_ties = 0
     for number in range(EFFORT * count):
-        inputs, params = make(Draw(f"{op} {SEED} {number}"))
+        inputs, params = make(draw(f"{op} {SEED} {number}"))
         truth = lastbit.truth(op, inputs, jobs=1, **params)
         with np.errstate(all="ignore"):
             outputs = oracle(**inputs, **params)

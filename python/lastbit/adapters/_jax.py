@@ -95,7 +95,7 @@ def _traced(function: Callable[..., Any], inputs: Inputs, params: Params) -> Any
         raise Unsupported("JAX's attention needs Dv equal to D")
     if inputs["k"].shape[2] == 0:
         raise Unsupported("JAX's softmax needs at least one key")
-    arrays = {name: inputs[name] for name in ("q", "k", "v", "dy") if name in inputs}
+    arrays: Inputs = {name: inputs[name] for name in ("q", "k", "v", "dy") if name in inputs}
     window = None
     if params["causal"] != "bottom_right":
         if params["window"] and min(params["window"]) >= 0:
