@@ -14,6 +14,11 @@ def dot(a, b):
     return reduce(add, map(mul, a, b), ZERO)
 
 
+def _shortened(value):
+    """To 256 bits. In a long sum, the terms' own denominators would multiply."""
+    return value if is_special(value) else fraction(real(value))
+
+
 def _far(dtype):
     """No product of three values of the format can make up for a factor of exp(-far)."""
     return 5000 if dtype == np.float64 else 700
@@ -46,7 +51,7 @@ def _tanhs(arguments, far):
         decay = decays[2 * abs(x)]
         return (1 - decay) / (1 + decay) * (1 if x > 0 else -1)
 
-    return list(map(tanh, arguments))
+    return [_shortened(tanh(x)) if len(arguments) > 8 else tanh(x) for x in arguments]
 
 
 def _softmax(scores, far):
@@ -224,6 +229,8 @@ def attention_backward(dy, y=None, lse=None, **arguments):
             for key, p, g, c in zip(row.keys, row.weights, gs, row.slopes, strict=False):
                 z = own.scale * p * (g - d) * c
                 dq[row.at] += z * own.k[key]
+                if len(rows) > 8:
+                    z, p = _shortened(z), _shortened(p)
                 dk[key] += z * own.q[row.at]
                 dv[key] += p * dy[row.at]
     dtype = arguments["q"].dtype
