@@ -39,9 +39,9 @@ if(LASTBIT_TESTS)
   foreach(nudge IN ITEMS up down)
     foreach(op IN ITEMS beta betaln softmax rms_norm attention attention_merge attention_backward
         embedding_bag_update)
-      # Attention and its backward pass take a minute or more.
+      # Attention takes most of a minute.
       set(when "")
-      if(op MATCHES "^attention(_backward)?$")
+      if(op STREQUAL attention)
         set(when CONFIGURATIONS long)
       endif()
       set(name hip-ir.${op}.nudged-${nudge})
