@@ -49,15 +49,15 @@ double least_error(const Entries& entries, const Narrowing& narrowing,
          weights * narrowing.underflow;
 }
 
+// An infinite factor gives a NaN or an infinity, by whether the bias is added before it or after.
 bool may_overflow(const Bag& bag, const Entries& entries, const Narrowing& narrowing) {
   constexpr double greatest_code = 255;
-  return narrowing.most < INFINITY &&
-         std::ranges::any_of(
-             entries,
-             [&](const Bag::Entry& entry) {
-               return greatest_code * finite_size(bag.scale->at(entry.line)) > narrowing.most ||
-                      finite_size(bag.bias->at(entry.line)) > narrowing.most;
-             });
+  return bag.scale != nullptr && std::ranges::any_of(entries, [&](const Bag::Entry& entry) {
+           const double scale = bag.scale->at(entry.line);
+           return std::isinf(entry.weight) || std::isinf(scale) ||
+                  greatest_code * finite_size(scale) > narrowing.most ||
+                  finite_size(bag.bias->at(entry.line)) > narrowing.most;
+         });
 }
 
 void bound_bag(const Bag& bag, const Arithmetic& arithmetic, Index row, Bounded y) {

@@ -15,6 +15,7 @@ from lastbit._core import InputError
 from lastbit._kernel import Backend, Function, Kernel
 from lastbit._limits import Names, Sizes, name_list, size_words
 from lastbit._naming import as_backend, name_of
+from lastbit._params import params_from, with_infinities_as_text
 from lastbit._report import Report
 from lastbit._session import named_outputs
 
@@ -40,7 +41,7 @@ def _as_json(params: Mapping[str, Any]) -> str:
         return value.tolist() if is_array else _format_name(value)
 
     try:
-        return json.dumps(params, default=plain, allow_nan=False)
+        return json.dumps(with_infinities_as_text(params), default=plain, allow_nan=False)
     except ValueError:
         raise InputError(f"parameters must be finite, and these are {dict(params)}") from None
 
@@ -255,6 +256,6 @@ def cases(
     shape_params = params if shapes else {}
     _checked_seed(seed)
     return [
-        Case(name, own_op, own_dtype, json.loads(own), seed, design, is_empty, shapes, shape_params)
+        Case(name, own_op, own_dtype, params_from(own), seed, design, is_empty, shapes, shape_params)
         for name, own_op, own_dtype, own, design, is_empty in _core.cases(selection)
     ]

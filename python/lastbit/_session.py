@@ -1,6 +1,5 @@
 """Runs a back end's kernels for the core, in this process."""
 
-import json
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from lastbit._core import InputError
 from lastbit._devices import DeviceWatch
 from lastbit._guards import EarlierOutputs, GuardedInputs, Placements
 from lastbit._kernel import Backend, Kernel, Observed, Unsupported
+from lastbit._params import params_from
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class LocalSession:
     def _outputs_of(self, kernel: Kernel, inputs: GuardedInputs, params: str) -> Execution:
         try:
             watch = DeviceWatch()
-            returned = kernel.function(inputs.arrays(), json.loads(params))
+            returned = kernel.function(inputs.arrays(), params_from(params))
             if returned is NotImplemented:
                 raise Unsupported
             seen = returned if isinstance(returned, Observed) else Observed(returned)

@@ -278,8 +278,8 @@ class Binder {
 
   void set_length(BoundAxes::Axis& axis) const {
     if (const auto given = lengths_.find(axis.spec->set_by); given != lengths_.end()) {
-      if (given->second < 0)
-        reject("parameter '{}' must be at least 0, not {}", given->first, given->second);
+      if (given->second < 0 || given->second > INT32_MAX)
+        reject("parameter '{}' must be from 0 to 2^31 - 1, not {}", given->first, given->second);
       axis.extent = given->second;
       return;
     }

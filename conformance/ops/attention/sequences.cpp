@@ -65,6 +65,8 @@ const Signature& signature_for_attention(const Case& problem) {
 }
 
 void check_attention(const Case& problem) {
+  if (layout_in(problem).backward && problem.inputs.contains("block_table"))
+    reject("tensor 'block_table' is no input of attention_backward, whose keys are not paged");
   const BoundAxes bound = bound_axes(problem);
   const AttentionProblem inputs = attention_problem(problem);
   check_attention_features(named_inputs(problem), inputs.softcap);

@@ -219,6 +219,8 @@ void add_scores(AttentionPlanner& planner) {
   sloped.once(
       "under_a_cap",
       {{1, 1, 4, 9, 70, 32}, {peaked}, {if_taken(cap(2.5)), if_taken(scale(0.3)), sees_all()}});
+  sloped.once("far_from_its_keys",
+              {{1, 1, 4, 9, at_least(300, 4203), 32}, {}, {causal({"top_left"})}});
 
   Featured latent(planner, "value_size");
   latent.design("value_sizes", "a value size that is taken for the key size, or sets the scale");

@@ -95,7 +95,7 @@ lastbit_kernel embedding_bag_backward_kernel() {
       strict_kernel("embedding_bag_backward", abi<run_backward>, "sorted", activation_formats,
                     "Sorts the entries by row, and adds up each row's in f64");
   kernel.workspace_bytes = &workspace_bytes<plan_gradient>;
-  kernel.flags |= LASTBIT_KERNEL_WRITES_LSE;
+  kernel.flags |= LASTBIT_KERNEL_WRITES_OPTIONAL;
   return kernel;
 }
 
