@@ -56,10 +56,14 @@ def values_of(output: Any) -> Any:
 def outputs_of(kernel: Any, names: list[str]) -> dict[str, Any] | None:
     """None if the kernel declines the case."""
     inputs, case = load("case.safetensors")
+    params = {
+        name: float(value) if value in ("inf", "-inf") else value
+        for name, value in json.loads(case["params"]).items()
+    }
     try:
         if "second_call" in case:
-            kernel(load("earlier.safetensors")[0], json.loads(case["params"]))
-        returned = kernel(inputs, json.loads(case["params"]))
+            kernel(load("earlier.safetensors")[0], dict(params))
+        returned = kernel(inputs, dict(params))
     except Exception as error:
         if type(error).__name__ == "Unsupported":
             return None
