@@ -106,7 +106,7 @@ void pad(const lastbit_call& call, Way way) {
       if (first + i < end) {
         load_row(x, first + i, row.data());
         if (way == Way::padding_by_product)
-          for (double& element : row) element += 0 * padding;
+          for (double& element : row) element += 0 * round_if_16_bit(y.dtype, padding);
       } else {
         std::fill(row.begin(), row.end(), padding);
       }
@@ -178,8 +178,8 @@ constexpr Variant<Way> variants[] = {
      "Cuts a long sequence at its start."},
     {to_padded, "faulty/blind-jagged-padded-padding-as-integer", "f32", Way::padding_as_integer,
      "Passes the padding value as an integer."},
-    {to_padded, "faulty/blind-jagged-padded-padding-by-product", "bf16", Way::padding_by_product,
-     "Blends in the padding by a factor of 0 or 1, so an infinite one spoils every row."},
+    {to_padded, "faulty/blind-jagged-padded-padding-by-product", "f16", Way::padding_by_product,
+     "Blends in the padding by a factor of 0 or 1, so one that overflows f16 spoils every row."},
     {square, "sound/jagged-square-walking", all, Way::walking,
      "Walks the squares, and multiplies in f32."},
     {square, "faulty/blind-jagged-square-pitch", "f32", Way::pitch_of_square,
