@@ -66,7 +66,8 @@ double WeighedRow::error_of_y(Index column) const {
   // The denominator may add up the rounded weights, whose errors then move all of y.
   return together(of_scores) + std::max(together(of_weights), denominator * std::abs(y)) +
          sum.per_mass * std::max(reach_of(products), largest) + sum.constant +
-         of_rounded_query(values, y) + of_rounded_values(values);
+         of_rounded_query(values, y) + of_rounded_values(values) +
+         model_.unnormalised_by(lse_bound_) * std::abs(y);
 }
 
 // Every term of lse's sum has one sign, so its bound is nearly attained. Only the roundings of

@@ -44,6 +44,7 @@ AttentionModel::AttentionModel(const Contract& contract, DType input, Index dept
                                bool rounds_weights)
     : depth_(depth),
       precision_(contract, input, contract.attention.compute),
+      merges_(!rounds_weights),
       tf32_(contract.attention.tf32_operands && input == DType::f32 && rounds_weights),
       spare_steps_(scaled ? 6 : 4) {
   const Format& format = format_of(input);
@@ -146,12 +147,16 @@ ValueError AttentionModel::value_error(Index n) const {
 
 void AttentionModel::bound_columns(const RowErrors& row, const ColumnSums& sums,
                                    std::span<double> out) const {
-  add_up_errors(sums, 1, value_error(row.keys), out);
+  ValueError error = value_error(row.keys);
+  error.per_mass += unnormalised_by(row.lse_bound);
+  add_up_errors(sums, 1, error, out);
 }
 
 void AttentionModel::lean_columns(const RowErrors& row, const ColumnSums& sums,
                                   std::span<double> out) const {
-  add_up_errors(sums, row.leaning_share, leaning_value_error(row.keys), out);
+  ValueError error = leaning_value_error(row.keys);
+  error.per_mass += unnormalised_by(row.lse_bound);
+  add_up_errors(sums, row.leaning_share, error, out);
 }
 
 }  // namespace lastbit

@@ -104,8 +104,8 @@ class AttentionModel {
   static constexpr float least_narrow = 0x1p-50F;
 
   AttentionModel(const Contract& contract, DType input, Index depth);
-  // `scaled` keys or values have scales of their own. Weights that are not rounded meet no matrix
-  // unit.
+  // `scaled` keys or values have scales of their own. Weights that are not rounded are those of a
+  // merge, and meet no matrix unit.
   AttentionModel(const Contract& contract, DType input, Index depth, bool scaled,
                  bool rounds_weights);
 
@@ -134,6 +134,11 @@ class AttentionModel {
   // The error of the weighted sum of n values, and the part of it that can lean.
   ValueError value_error(Index n) const;
   ValueError leaning_value_error(Index n) const;
+  // A merge may take its weights from the rounded lse, as FlashAttention's does. They then fail to
+  // add up to 1 by this much.
+  double unnormalised_by(double lse_bound) const {
+    return merges_ ? std::expm1(std::min(lse_bound, 700.0)) : 0;
+  }
   // E for each column of a weighed row, and the part of it that can lean.
   void bound_columns(const RowErrors& row, const ColumnSums& sums, std::span<double> out) const;
   void lean_columns(const RowErrors& row, const ColumnSums& sums, std::span<double> out) const;
@@ -168,6 +173,7 @@ class AttentionModel {
   double operand_floor_;
   double operand_overflow_;
   double scaled_query_floor_ = 0;
+  bool merges_;
   bool tf32_;
   double spare_steps_;
   double u_dequantized_ = 0;

@@ -30,11 +30,17 @@ TEST(Fit, ARaggedLengthStaysRaggedForLargerTiles) {
   EXPECT_EQ(best_length(need::at_least(257, 300), AxisLimit::parse("..256")), std::nullopt);
 }
 
+Form in_use(Form form, const Operation& operation) {
+  for (const AxisSpec& axis : operation.signature->axes)
+    if (form.is_idle(axis)) form.sizes.erase(std::string(axis.name));
+  return form;
+}
+
 TEST(Fit, EveryCaseBuildsInsideRandomLimitsAndFromItsIdAlone) {
   Random random(1, "fit");
   const std::vector<std::string> rules = {"1",    "2,6", "..5",  "4n,..24", "2^n,..32",
                                           "3..9", "16",  "8,24", "..70"};
-  for (int turn = 0; turn < 48; ++turn) {
+  for (int turn = 0; turn < 62; ++turn) {
     const Operation& operation = operations()[turn % operations().size()];
     Selection selection = {.ops = {std::string(operation.name)},
                            .dtypes = {random.pick(operation.formats)},
@@ -49,11 +55,23 @@ TEST(Fit, EveryCaseBuildsInsideRandomLimitsAndFromItsIdAlone) {
     const std::vector<Designs> designs = select_designs(selection);
     for (const Recipe& wanted : designs.at(0).recipes)
       for (const Recipe& recipe : fitted(wanted, limits)) {
-        ASSERT_EQ(with_id(wanted, recipe.id).value().form, recipe.form) << recipe.id;
+        const Form found = with_id(wanted, recipe.id).value().form;
+        ASSERT_EQ(in_use(found, operation), in_use(recipe.form, operation)) << recipe.id;
         if (is_large(recipe) || (recipe.form.part > 0 && random.chance(0.9))) continue;
         const Case problem = recipe.build(1);
-        ASSERT_EQ(limits.broken_by(problem), "") << recipe.id;
-        ASSERT_EQ(sizes_of(problem), recipe.form.sizes) << recipe.id;
+        // A length that follows from the values may be shorter, and is left to the kernel to
+        // decline.
+        if (std::ranges::any_of(Names{"block_table", "q_offsets"},
+                                [&](auto name) { return problem.inputs.contains(name); }))
+          continue;
+        const Sizes sizes = sizes_of(problem);
+        for (const auto& [axis, length] : in_use(recipe.form, operation).sizes) {
+          ASSERT_EQ(sizes.at(axis), length) << recipe.id;
+          ASSERT_TRUE(limits.of(axis).allows(length)) << recipe.id;
+        }
+        if (operation.family != "jagged") {
+          ASSERT_EQ(limits.broken_by(problem), "") << recipe.id;
+        }
       }
   }
 }

@@ -135,10 +135,17 @@ std::vector<Recipe> fitted(const Recipe& recipe, const Limits& limits) {
 
 std::vector<Recipe> select_recipes(const Selection& selection) {
   std::vector<Recipe> selected;
+  std::string why;
   for (const Designs& designs : select_designs(selection))
-    for (const Recipe& recipe : designs.recipes)
+    for (const Recipe& recipe : designs.recipes) {
       std::ranges::move(fitted(recipe, designs.limits), std::back_inserter(selected));
-  if (selected.empty()) refuse(selection, "; no design fits those sizes");
+      if (const std::string_view feature = recipe.traits.feature;
+          why.empty() && !feature.empty() && !designs.limits.features.contains(feature))
+        why = fmt::format("; these cases need --with {}", feature);
+      else if (why.empty())
+        why = "; no design fits those sizes";
+    }
+  if (selected.empty()) refuse(selection, why);
   return selected;
 }
 

@@ -20,6 +20,15 @@ TEST(Shapes, EveryOperationGetsTheSizesThatWereAskedFor) {
       {"gemm", {"3x5x8", {3, 8}}},
       {"gemm_grouped", {"2x3x5x8", {3, 8}}},
       {"rope", {"3x2x12", {3, 2, 12}}},
+      {"attention_merge", {"3x5x7", {3, 5, 7}}},
+      {"embedding_bag", {"9x8x3x20", {9, 8}}},
+      {"embedding_bag_backward", {"9x8x3x20", {9, 8}}},
+      {"embedding_bag_update", {"9x8x3x20", {9, 8}}},
+      {"jagged_dense_add", {"3x20x9x8", {20, 8}}},
+      {"jagged_dense_mul", {"3x20x9x8", {20, 8}}},
+      {"dense_to_jagged", {"3x20x9x8", {3, 9, 8}}},
+      {"jagged_to_padded_dense", {"3x20x8", {20, 8}}},
+      {"attention_backward", {"2x4x2x3x9x5", {2, 4, 3, 5}}},
       {"attention", {"2x4x2x3x9x5", {2, 4, 3, 5}}}};
   for (const Operation& operation : operations()) {
     const std::string op(operation.name);
@@ -30,6 +39,9 @@ TEST(Shapes, EveryOperationGetsTheSizesThatWereAskedFor) {
       Shape wanted = first;
       // Row counts need a batch.
       if (op == "gemm" && problem.inputs.contains("rows")) wanted.insert(wanted.begin(), 1);
+      if (problem.inputs.contains("q_offsets") || problem.inputs.contains("lengths")) continue;
+      if (op == "attention_merge" && recipe.form.text("rank") == "4")
+        wanted.insert(wanted.end() - 1, 1);
       ASSERT_EQ(problem.input(operation.required_inputs[0]).shape(), wanted) << recipe.id;
     }
   }
@@ -92,7 +104,7 @@ TEST(Shapes, BadOnesAreRejectedWithTheCause) {
   EXPECT_THAT(of("fp8_gemm", "1x100000x100000"), HasSubstr("limit"));
   EXPECT_THAT(of("attention", "1x3x2x4x4x8"), HasSubstr("must divide"));
   EXPECT_THAT(of("attention", "lama-3.1-8b"), HasSubstr("did you mean"));
-  EXPECT_THAT(of("attention", "deepseek-v3"), HasSubstr("no shapes for attention"));
+  EXPECT_THAT(of("attention", "deepseek-v3"), HasSubstr("need --with value_size"));
   EXPECT_THAT(complaint({.shapes = {"4x4x4"}}), HasSubstr("--op"));
 }
 

@@ -57,7 +57,7 @@ TEST(Limits, BadOnesNameTheCause) {
   const auto of = [](const char* text) {
     return refusal([&] { Limits::parse(text, operation_named("attention")); });
   };
-  EXPECT_THAT(of("K=16n"), HasSubstr("attention has B, Hq, Hkv, Sq, Sk, D, Hq/Hkv"));
+  EXPECT_THAT(of("K=16n"), HasSubstr("attention has B, Hq, Hkv, Sq, Sk, D, Dv, P, Hq/Hkv"));
   EXPECT_THAT(of("D"), HasSubstr("AXIS=LENGTHS"));
   for (const char* text : {"D=", "D=6.4", "D=-1", "D=64,,128", "D=99999999999999999999"})
     EXPECT_THAT(of(text), HasSubstr("is no length")) << text;

@@ -75,13 +75,20 @@ Case without(const Case& problem, const Dimension& dimension, Index first, Index
   const Signature& signature = signature_of(problem);
   Case smaller = problem;
   // A segment takes its elements with it.
-  for (const Dimension::Axis& axis : dimension.axes)
-    if (const InputSpec& spec = *signature.input(axis.tensor); spec.divides) {
-      const BoundAxes bound = bound_axes(smaller);
-      const Tensor& offsets = problem.input(axis.tensor);
-      smaller = without(smaller, along(smaller, bound, bound.find(spec.counts)),
-                        offsets.index_at(first), offsets.index_at(end));
-    }
+  for (const Dimension::Axis& axis : dimension.axes) {
+    const InputSpec& spec = *signature.input(axis.tensor);
+    if (!spec.divides && spec.squares.empty()) continue;
+    const auto start_of = [&spec, &values = problem.input(axis.tensor)](Index segment) {
+      if (spec.divides) return values.index_at(segment);
+      Index start = 0;
+      for (Index i = 0; i < segment; ++i) start += values.index_at(i) * values.index_at(i);
+      return start;
+    };
+    const BoundAxes bound = bound_axes(smaller);
+    smaller = without(smaller,
+                      along(smaller, bound, bound.find(spec.divides ? spec.counts : spec.squares)),
+                      start_of(first), start_of(end));
+  }
   for (const auto& [name, axis, factor, block, extra] : dimension.axes) {
     if (block > 1 && block >= dimension.extent) continue;
     // As many blocks go as must. Where the cut is of whole blocks, they are the same ones.

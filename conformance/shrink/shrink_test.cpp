@@ -91,6 +91,8 @@ TEST(Shrink, CuttingAnyDimensionLeavesAValidCase) {
       const Index step = operation_named(problem.op).legalise != nullptr ? 2 : 1;
       const Index gone = dimension.extent / 2 / step * step;
       if (gone == 0 || (problem.op == "rope" && dimension.axes[0].axis == 2)) continue;
+      // Squares can only go whole.
+      if (problem.op == "jagged_square_mul" && dimension.axes[0].tensor != "lengths") continue;
       Case smaller = without(problem, dimension, 0, gone);
       EXPECT_NO_THROW(complete(smaller)) << problem.id;
       EXPECT_NE(smaller.inputs, problem.inputs) << problem.id;

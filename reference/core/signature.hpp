@@ -61,6 +61,8 @@ struct InputSpec {
   std::string_view needs;                      // another optional input, which must come with it
   bool divides = false;                        // its offsets end at the length that they count
   bool may_skip = false;                       // each of its indices is in range, or is -1
+  std::string_view
+      squares;  // an axis, along which squares lie end to end, with its values as sides
 };
 
 struct ResultSpec {

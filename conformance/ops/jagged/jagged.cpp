@@ -165,10 +165,16 @@ Operation jagged_square_mul_operation() {
   static const Signature signature = {
       .axes = {{"B", listed}, {.name = "T", .role = sorted, .option = "lengths"}, {"L", listed}},
       .inputs = {{"x", "T", types::activations()},
-                 {.name = "lengths", .axes = "B", .types = types::counts(), .counts = "L"},
+                 {.name = "lengths",
+                  .axes = "B",
+                  .types = types::counts(),
+                  .counts = "L",
+                  .squares = "T"},
                  {.name = "dense", .axes = "L L", .type_of = "x"}},
       .outputs = {{"y", "T", "x"}}};
-  return jagged_operation("jagged_square_mul", signature, times_squares);
+  Operation operation = jagged_operation("jagged_square_mul", signature, times_squares);
+  operation.cutting = nullptr;
+  return operation;
 }
 
 }  // namespace lastbit

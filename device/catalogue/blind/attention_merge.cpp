@@ -186,8 +186,8 @@ constexpr Variant<Way> variants[] = {
      "Starts the maximum at 0, so very low parts all underflow."},
     {op, "faulty/blind-merge-weights-in-16-bits", "bf16", Way::weights_in_16_bits,
      "Rounds the normalised weights to the parts' format."},
-    {op, "faulty/blind-merge-weights-from-lse", "f32", Way::weights_from_lse,
-     "Takes the weights from the rounded lse, so they do not add up to 1 when it is large."},
+    {op, "sound/merge-weights-from-lse", "f32", Way::weights_from_lse,
+     "Takes the weights from the rounded lse, as FlashAttention's combining kernel does."},
     {op, "faulty/blind-merge-parts-past-128", "f16", Way::parts_past_128,
      "Keeps 128 weights in shared memory, and adds the values of no later part."},
 };

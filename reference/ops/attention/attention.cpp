@@ -315,6 +315,7 @@ void solve(Queries queries) {
 }  // namespace
 
 AttentionTruth attention(const AttentionProblem& problem) {
+  validate(problem);
   if (!problem.is_plain()) return featured_attention(problem);
   AttentionBuilder truth(problem);
   if (truth.lse.size() == 0) return std::move(truth).finish();
