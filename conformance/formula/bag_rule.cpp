@@ -8,6 +8,7 @@
 // A term that may be rounded to a narrow format adds that rounding.
 #include <map>
 
+#include "conformance/formula/row_sums.hpp"
 #include "conformance/formula/rules.hpp"
 #include "conformance/operation/running_sums.hpp"
 #include "reference/formula/each.hpp"
@@ -118,8 +119,13 @@ double expected_of_bag(const Bag& bag, const Arithmetic& arithmetic, Index row, 
   double squares = 0;
   for (const auto& [line, size] : by_line) squares += size * size;
   const double reach = reach_of(terms) + (bag.bias != nullptr ? reach_of(biases) : 0);
-  return (2 * static_cast<double>(entries.size()) + 4) * arithmetic.u_a * reach +
-         narrowing.roundoff * std::max(reach, std::sqrt(squares)) +
+  // A bag meets no matrix unit, so its additions round to nearest, at the last place of the reach.
+  double added = 0;
+  for (const std::vector<double>* list : {&terms, &biases})
+    if (const double size = profile_of(*list).sum; size > 0)
+      added += expected_sum_error(*list, 2 * arithmetic.accumulator.unit_roundoff() * reach / size);
+  return std::min(added, 2 * static_cast<double>(entries.size()) * arithmetic.u_a * reach) +
+         4 * arithmetic.u_a * reach + narrowing.roundoff * std::max(reach, std::sqrt(squares)) +
          least_error(entries, narrowing, arithmetic);
 }
 

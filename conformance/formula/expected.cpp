@@ -93,6 +93,12 @@ RowGuess guess_for(Index terms, const Adder& adder, double share_of_size) {
   return {.spread = share / share_of_size, .least = adder.is_narrow() ? 0 : share / 2};
 }
 
+// Both the roundings and the terms may cancel.
+RowGuess guess_for_bags(const Arithmetic& arithmetic, Index entries) {
+  const auto terms = static_cast<double>(2 * entries + 4);
+  return {.spread = 1 / (terms * std::sqrt(terms) * arithmetic.u_a), .least = 0.25 / terms};
+}
+
 struct Walked {
   Formula formula;
   Arithmetic arithmetic;
@@ -108,8 +114,7 @@ std::optional<ExpectedError> expected_error_of(const std::shared_ptr<const Walke
                       model.constants.factor + model.constants.of_result);
     at = std::bind_front(expected_at, model);
   } else if (const auto* bag = std::get_if<primitive::Bag>(&node.primitive)) {
-    const Adder adder = walked->arithmetic.plain_adder();
-    guess = guess_for(2 * bag->most_entries, adder, adder.error_factor(2 * bag->most_entries + 4));
+    guess = guess_for_bags(walked->arithmetic, bag->most_entries);
     at = [bag, &arithmetic = walked->arithmetic](Index row, Index column) {
       return expected_of_bag(*bag, arithmetic, row, column);
     };
@@ -150,8 +155,10 @@ Index reduced_length(const Formula& formula) {
 // The rules themselves give it, since they know which of their terms are long sums.
 ExpectedError by_the_rules(const std::shared_ptr<const Walked>& walked, int node, Index length) {
   const auto terms = static_cast<double>(length);
-  const RowGuess guess = {.spread = 1 / (terms * walked->arithmetic.u_a),
-                          .least = 0.25 / std::sqrt(terms)};
+  const RowGuess guess = walked->formula.has<primitive::Bag>()
+                             ? guess_for_bags(walked->arithmetic, length)
+                             : RowGuess{.spread = 1 / (terms * walked->arithmetic.u_a),
+                                        .least = 0.25 / std::sqrt(terms)};
   return {[guess](Index) { return guess; },
           [walked, node](std::span<const Index> flats) {
             Arithmetic arithmetic = walked->arithmetic;

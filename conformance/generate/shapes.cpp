@@ -63,7 +63,6 @@ Shape sizes_from(std::string_view text) {
     start = end + 1;
   }
   if (sizes.size() > most_axes) reject("has more than {} axes", most_axes);
-  element_count(sizes);
   return sizes;
 }
 
@@ -115,6 +114,7 @@ Limits limits_for(const SizedSuite& sized, const Operation& operation) {
     };
     std::ranges::for_each(signature.inputs, require_fits);
     std::ranges::for_each(signature.outputs, require_fits);
+    for (const Index length : sized.sizes) sized.require_fits({length});
   }
   if (sized.layer != nullptr)
     sizes.insert(sized.layer->lengths.begin(), sized.layer->lengths.end());

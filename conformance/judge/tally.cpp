@@ -111,6 +111,7 @@ void Tally::add(const Expectation& beforehand, const Region& region,
       return OutputReading{reading.truth->at(spec.name), reading.allowances.at(spec.name)};
     };
     const OutputReading reading = view(expected.reading());
+    if (result_.reason.empty()) result_.reason = reading.allowance.doubt;
     const Format& format = judged_format(spec, reading.allowance, got);
     const OutputJudge judge = {
         .name = spec.name,
@@ -181,6 +182,7 @@ void Tally::judge_nan_places() {
 
 void Tally::settle_status() {
   const Statistics& counts = result_.statistics;
+  std::string doubt = std::exchange(result_.reason, {});
   if (has_failed()) return;
   if (result_.has(Kind::excess_error)) {
     result_.status = Status::incomplete;
@@ -189,6 +191,9 @@ void Tally::settle_status() {
     result_.status = Status::incomplete;
     result_.reason = fmt::format("the truth of {} elements is undecided at the precision limit",
                                  counts.undecided);
+  } else if (!doubt.empty()) {
+    result_.status = Status::uninformative;
+    result_.reason = std::move(doubt);
   } else if (std::ranges::any_of(outputs_, &Information::is_vacuous, &Output::information)) {
     result_.status = Status::uninformative;
     result_.reason = "the outputs are far from the truth, but the contract's bound is wider still";

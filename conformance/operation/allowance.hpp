@@ -56,6 +56,9 @@ struct Allowance {
   Index unit_length = 1;
   std::vector<std::uint64_t> unit_keys;
 
+  // What is amiss in the inputs, if that excuses elements. The case then cannot pass.
+  std::string doubt;
+
   double bound_at(Index flat) const { return bound.empty() ? 0 : bound[flat]; }
   Rule rule_at(Index flat) const { return rules.empty() ? Rule::bounded : rules[flat]; }
 };

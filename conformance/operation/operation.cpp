@@ -54,6 +54,11 @@ void complete(Case& problem) {
   // too.
   Names known = operation.required_inputs;
   known.insert(known.end(), operation.optional_inputs.begin(), operation.optional_inputs.end());
+  // A tensor under a wrong name comes first, since its absence may make the others look wrong.
+  for (const auto& [name, tensor] : problem.inputs)
+    if (operation.signature != nullptr &&
+        std::ranges::count(operation.signature->outputs, name, &ResultSpec::name) == 0)
+      position_of("tensor", name, known);
   if (operation.check_params != nullptr) operation.check_params(problem);
   for (const OutputSpec& output : operation.outputs(problem)) problem.inputs.erase(output.name);
   for (const auto& [name, tensor] : problem.inputs) position_of("tensor", name, known);

@@ -186,6 +186,7 @@ std::optional<Form> Survey::search(const Form& start, const Ask& ask) {
     }
   }
   // A fused kernel may need several optional inputs, and give one reason for them all.
+  Form featured = start;
   for (const bool only_features : {true, false}) {
     Form full = start;
     for (const auto& [option, values] : plain_.pattern->needs.options) {
@@ -197,11 +198,14 @@ std::optional<Form> Survey::search(const Form& start, const Ask& ask) {
       if (is_impossible(operation_, full)) full.options[option] = start.option(option);
     }
     if (full == start) continue;
+    if (only_features) featured = full;
     if (takes(full, ask)) return full;
     for (const Form& form : neighbours(full, hints))
       if (takes(form, ask)) return form;
   }
-  return search_blindly(start, hints, ask);
+  const std::optional<Form> found =
+      featured != start ? search_blindly(featured, hints, ask) : std::nullopt;
+  return found ? found : search_blindly(start, hints, ask);
 }
 
 // A kernel that gives one reason for everything may need several changes at once. Each change has a
@@ -228,9 +232,11 @@ std::optional<Form> Survey::search_blindly(const Form& start, const std::vector<
   }
   for (const auto& [option, values] : plain_.pattern->needs.options)
     for (std::size_t i = 1; i < values.size(); ++i)
-      changes.push_back(
-          {option, values[i],
-           price_at(i - 1) + (operation_.signature->input(option) != nullptr ? 4 : 1)});
+      if (values[i] != start.option(option))
+        changes.push_back(
+            {option, values[i],
+             price_at(i - 1) +
+                 (operation_.signature->input(option) != nullptr && !start.has(option) ? 4 : 1)});
 
   int tries_left = most_blind_tries;
   std::optional<Form> found;

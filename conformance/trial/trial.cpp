@@ -239,6 +239,12 @@ std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
       result.status = Status::incomplete;
       result.reason = execution.unrepeated;
     }
+    if (problem_.layout == Layout::spread && is_flagged(result)) {
+      const Spread spread(problem_);
+      result.notes.push_back(fmt::format(
+          "the kernel was given {0} = {1}, and position i of {0} here is its {2}*i + {3}",
+          spread.axis, spread.length, spread.step, spread.step - 1));
+    }
     if (problem_.second_call && is_flagged(result))
       result.notes.emplace_back(
           "the kernel had just been called with other data of the same shapes");

@@ -110,9 +110,7 @@ class Call {
 
   // A lack of memory is no fault of a kernel's where lastbit has made the tensors huge.
   void allocate() {
-    if (spread_ && !fits_the_host())
-      throw DeviceError(LASTBIT_UNSUPPORTED,
-                        "its outputs would take over a third of the host's memory");
+    if (spread_) require_host_memory();
     try {
       allocate_buffers();
     } catch (const DeviceError& error) {
@@ -187,12 +185,17 @@ class Call {
 
  private:
   // The host lends memory that it does not have, and a page costs nothing until it is written.
-  bool fits_the_host() const {
+  void require_host_memory() const {
     std::size_t written = 0;
     for (const Slot& slot : slots_)
       written += slot.role == Role::output ? slot.placement.buffer_bytes() : 0;
-    return module_.device().device_type != LASTBIT_DEVICE_CPU ||
-           written / sysconf(_SC_PAGESIZE) <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) / 3);
+    const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    if (module_.device().device_type == LASTBIT_DEVICE_CPU && written > memory / 3)
+      throw DeviceError(
+          LASTBIT_UNSUPPORTED,
+          fmt::format(
+              "memory is lacking: its outputs would take {} MiB, over a third of the host's {}",
+              written >> 20, memory >> 20));
   }
 
   static void report_nan(const lastbit_call* call, const char* place) {

@@ -119,7 +119,7 @@ class Designer {
          {{1, 1, 2, 24, at_least(8, 24), head(32)}, {faint_weights}, {sees_all()}});
     planner_.design("given_scale", "a scale that is left out of dq or dk, or applied twice");
     for (const double value : {0.0, 1.0, -0.3})
-      once("", {{1, 1, 2, 9, at_least(2, 20), 16}, {few_columns}, {scale(value), sees_all()}});
+      each_mode("", {{1, 1, 2, 9, at_least(2, 20), 16}, {few_columns}, {scale(value)}});
     planner_.design("far_gradients", "gradients that overflow or are flushed on the way");
     both_ways("", {{2, 1, 1, 9, 20, 32}, {far_gradients}, {sees_all()}});
     planner_.design("visible_non_finite", "a NaN that spreads to another sequence or head");

@@ -65,6 +65,7 @@ Truth truth_of_sequence(const Truth& whole, const Sequences& sequences, Index se
 
 void scatter(const Allowance& own, const Share& share, Allowance& whole) {
   if (own.rules.empty()) return;
+  if (!own.doubt.empty()) whole.doubt = own.doubt;
   whole.vacuity = own.vacuity;
   whole.tests_bias = own.tests_bias;
   whole.unit_length = own.unit_length;

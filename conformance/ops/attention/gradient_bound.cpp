@@ -74,8 +74,9 @@ bool may_leak(const GradientErrors& errors, Index index, MaskedNan masked_nan) {
          !DecodedRows(head.problem.v, index * keys, keys).nonfinite.empty();
 }
 
-void bound_head(const BackwardProblem& problem, const Truth& truth, const Contract& contract,
-                Index index, Allowances& allowances) {
+// Returns its doubt, if it has one.
+std::string bound_head(const BackwardProblem& problem, const Truth& truth, const Contract& contract,
+                       Index index, Allowances& allowances) {
   GradientErrors errors(problem, contract, index);
   const WholeHead& head = errors.head;
   const double scale = std::abs(scale_of(problem.forward));
@@ -111,6 +112,7 @@ void bound_head(const BackwardProblem& problem, const Truth& truth, const Contra
       own.rules[flat] = own.bound[flat] < most ? rule : Rule::excused;
       if (own.rules[flat] == Rule::excused) own.bound[flat] = 0;
     }
+  return errors.doubt;
 }
 
 // The terms of one element, each with its greatest error.
@@ -220,8 +222,11 @@ Allowances allow_gradients(const Case& problem, const Truth& truth, const Contra
                         .rules = std::vector<Rule>(own.rounded.size()),
                         .vacuity = Vacuity::tenth_of_rms};
   if (contract.exact || inputs.dy.size() == 0) return allowances;
-  for_each_index(inputs.forward.batches() * inputs.forward.key_heads(),
-                 [&](Index index) { bound_head(inputs, truth, contract, index, allowances); });
+  std::vector<std::string> doubts(inputs.forward.batches() * inputs.forward.key_heads());
+  for_each_index(std::ssize(doubts), [&](Index index) {
+    doubts[index] = bound_head(inputs, truth, contract, index, allowances);
+  });
+  allowances.at("dq").doubt = std::ranges::max(doubts);
   return allowances;
 }
 

@@ -14,6 +14,8 @@
 // where C bounds the error of c.
 #include "conformance/ops/attention/gradient_errors.hpp"
 
+#include <fmt/core.h>
+
 #include "conformance/ops/attention/attention.hpp"
 #include "reference/exact/parallel.hpp"
 #include "reference/formula/each.hpp"
@@ -139,6 +141,12 @@ std::optional<GradientErrors::RowWeights> GradientErrors::weigh_row(Index i) {
   const double of_lse = problem_.lse != nullptr
                             ? std::abs(problem_.lse->at(head.first_row + row) - lse)
                             : errors->lse_bound;
+  if (const QueryRow place = forward.row_at(head.first_row + row);
+      !(of_lse < most_lse_error) && errors->lse_bound < most_lse_error)
+    doubt = fmt::format(
+        "tensor 'lse' has {:.6g} for a query at position {}, whose lse is {:.6g}, so its key "
+        "head's gradients cannot be judged",
+        problem_.lse->at(head.first_row + row), place.query, lse);
   if (!(of_lse < most_lse_error && errors->lse_bound < most_lse_error)) {
     rule = Rule::excused;
     return std::nullopt;

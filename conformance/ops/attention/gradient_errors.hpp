@@ -51,6 +51,7 @@ class GradientErrors {
   const Row k_sizes;
   const Row dy_sizes;
   Rule rule = Rule::bounded;  // of all three gradients, by the rows that have been weighed
+  std::string doubt;          // see Allowance
 
   // What underflow and narrow partial sums may take from a sum of that many terms.
   double least_error(Index terms, Index shares) const;

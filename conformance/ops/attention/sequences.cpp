@@ -19,6 +19,21 @@ bool is_of_keys(std::string_view tensor) {
   return tensor == "k" || tensor == "v" || tensor == "dk" || tensor == "dv";
 }
 
+// Shapes that do not fit most often mean that the tensors are laid out in another way.
+BoundAxes bound_in_its_layout(const Case& problem) {
+  const Signature& signature = signature_for_attention(problem);
+  try {
+    return bound_axes(problem);
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).find("tensor") == std::string_view::npos) throw;
+    reject(
+        "{}; by 'order' and by which of 'block_table', 'q_offsets' and 'kv_offsets' are given, q "
+        "is taken as {} and k as {}",
+        error.what(), describe_axes(signature.input("q")->axes),
+        describe_axes(signature.input("k")->axes));
+  }
+}
+
 void check_pages(const Case& problem, const Sequences& sequences, const BoundAxes& bound) {
   const Tensor& table = problem.input("block_table");
   const Index page = bound.axes[bound.find("P")].extent;
@@ -65,9 +80,7 @@ const Signature& signature_for_attention(const Case& problem) {
 }
 
 void check_attention(const Case& problem) {
-  if (layout_in(problem).backward && problem.inputs.contains("block_table"))
-    reject("tensor 'block_table' is no input of attention_backward, whose keys are not paged");
-  const BoundAxes bound = bound_axes(problem);
+  const BoundAxes bound = bound_in_its_layout(problem);
   const AttentionProblem inputs = attention_problem(problem);
   check_attention_features(named_inputs(problem), inputs.softcap);
   validate_parameters(inputs);
@@ -78,8 +91,10 @@ void check_attention(const Case& problem) {
     for (Index i = 0; problem.inputs.contains(name) && i < sequences.count(); ++i)
       if (const Index count = problem.input(name).index_at(i);
           count < 0 || count > sequences.keys(i))
-        reject("{}[{}] is {}, outside [0, {}], the keys of its sequence", name, i, count,
-               sequences.keys(i));
+        reject("{}[{}] is {}, outside [0, {}], the keys of its sequence; k is taken as {} = {}",
+               name, i, count, sequences.keys(i),
+               describe_axes(signature_of(problem).input("k")->axes),
+               to_string(problem.input("k").shape()));
   if (keys == Keys::paged) check_pages(problem, sequences, bound);
 }
 

@@ -83,7 +83,7 @@ class Draft {
     if (op == "embedding_bag") {
       dtype == DType::u8 ? add_codes() : add_rows("table", dtype, rows_, plan.values);
     } else {
-      add_rows("dy", form.text("dy") == "own" ? dtype : format_named(form.text("dy")),
+      add_rows("dy", form.text("dy_type") == "own" ? dtype : format_named(form.text("dy_type")),
                form.size("B"), plan.values);
       add_rows("table", dtype, rows_,
                plan.values == Values::one_sign || plan.values == Values::exact ? plan.values
@@ -97,7 +97,7 @@ class Draft {
 
  private:
   void add_bags() {
-    const std::string& types = form_.text("counts");
+    const std::string& types = form_.text("index_type");
     const Index entries = form_.size("L");
     inputs["offsets"] =
         offsets_for(random_, types == "i64" || types == "i32_and_i64" ? DType::i64 : DType::i32,
@@ -189,10 +189,10 @@ class Designer {
   explicit Designer(Suite& suite) : suite_(suite), forward_(suite.op() == "embedding_bag") {
     for (const ParamSpec& spec : operation_named(suite.op()).params)
       options_[std::string(spec.name)] = spec.values();
-    options_["counts"] = one_of({"i64", "i32", "i32_and_i64"});
+    options_["index_type"] = one_of({"i64", "i32", "i32_and_i64"});
     options_["weights"] = options_["pruned"] = one_of({"none", "given"});
     if (!forward_)
-      options_["dy"] =
+      options_["dy_type"] =
           one_of(suite.dtype() == DType::f32 ? Names{"own", "f16", "bf16"} : Names{"own", "f32"});
     if (suite.dtype() != DType::u8) return;
     options_["bits"] = {Index{8}, Index{4}, Index{2}};
@@ -264,7 +264,7 @@ class Designer {
                    varied,
                    anywhere,
                    Values::ordinary,
-                   {{"out_dtype", "f32"}, {"dy", "own"}}});
+                   {{"out_dtype", "f32"}, {"dy_type", "own"}}});
     suite_.design("narrow_sums", "sums that are kept in a narrow format");
     for (const char* out : {"f32", "f16", "bf16"})
       once(out, {30,
@@ -305,14 +305,15 @@ class Designer {
                        Values::tiny,
                        {{"optimizer", "rowwise_adagrad"}, {"eps", 1e-8}}});
     suite_.design("non_finite", "a NaN or an infinity that is lost, or reaches another row");
-    once("", {40,
-              16,
-              24,
-              60,
-              varied,
-              anywhere,
-              Values::non_finite,
-              {{"weights", "none"}, {"optimizer", "sgd"}}});
+    for (const char* out : {"f32", "f16", "bf16"})
+      once(out, {40,
+                 16,
+                 24,
+                 60,
+                 varied,
+                 anywhere,
+                 Values::non_finite,
+                 {{"weights", "none"}, {"optimizer", "sgd"}, {"out_dtype", out}}});
     suite_.design("unused_rows",
                   "a row that no entry names, and that is read, changed or left unwritten");
     each_path("",
@@ -338,7 +339,7 @@ class Designer {
               {300, 16, 12, edges_length, edges, anywhere, Values::exact, {{"out_dtype", "f32"}}});
     suite_.design("long_bags",
                   "a very long bag or a very hot row that is cut short, or counted in 16 bits");
-    const Params sums = {{"out_dtype", "f32"}, {"mode", "sum"}, {"dy", "own"}};
+    const Params sums = {{"out_dtype", "f32"}, {"mode", "sum"}, {"dy_type", "own"}};
     once("", {50, 8, 5, at_least(1025, 4500), one_long, mostly_hot, Values::exact, sums});
     once("past_16_bits",
          {3, 4, 3, at_least(65537, 140000), one_long, mostly_hot, Values::exact, sums});
@@ -392,7 +393,7 @@ class Designer {
             varied,
             anywhere,
             Values::ordinary,
-            {{"counts", type}}},
+            {{"index_type", type}}},
            at_large_offsets);
   }
 

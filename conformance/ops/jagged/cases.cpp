@@ -63,7 +63,7 @@ Tensors squares(Random& random, DType dtype, DType counts, const Form& form, con
 
 Tensors inputs_of(Random& random, const Signature& signature, DType dtype, const Form& form,
                   const Plan& plan) {
-  const DType counts = form.text("counts") == "i32" ? DType::i32 : DType::i64;
+  const DType counts = form.text("index_type") == "i32" ? DType::i32 : DType::i64;
   if (signature.input("lengths") != nullptr) return squares(random, dtype, counts, form, plan);
   Tensors inputs;
   const Tensor& offsets = inputs["offsets"] =
@@ -88,7 +88,7 @@ void design_jagged(Suite& suite) {
   const Operation& operation = operation_named(suite.op());
   const Signature& signature = *operation.signature;
   const bool has_rows = signature.input("lengths") == nullptr;
-  Options options = {{"counts", one_of({"i64", "i32"})}};
+  Options options = {{"index_type", one_of({"i64", "i32"})}};
   for (const ParamSpec& spec : operation.params) options[std::string(spec.name)] = spec.values();
   const auto needs_of = [&](const Plan& plan, const Options& own) {
     Needs needs = {{{"B", plan.sequences}, {"T", plan.total}, {"L", plan.padded}}, own};
