@@ -6,11 +6,9 @@
 namespace lastbit {
 namespace {
 
-// A fifth of the rows lie past both 2^31 elements and 2^32 bytes. A narrow tensor that is only read
-// in places goes on past 2^32 elements.
-Index step_for(DType dtype, Index elements, bool is_sparse) {
-  const Index reach = std::max(Index{1} << (is_sparse && size_of(dtype) <= 2 ? 32 : 31),
-                               (Index{1} << 35) / traits_of(dtype).bits);
+// A fifth of the rows lie past both 2^power elements and 2^32 bytes.
+Index step_for(DType dtype, Index elements, int power) {
+  const Index reach = std::max(Index{1} << power, (Index{1} << 35) / traits_of(dtype).bits);
   return divide_up(reach + reach / 4, elements) | 1;
 }
 
@@ -28,9 +26,12 @@ Spread::Spread(const Case& problem) : axis(operation_named(problem.op).spread_ax
         continue;
       fits = fits && i == 0 && bound.axes[own[i]].block == 1 && element_count(shape) > 0;
       if (fits)
-        least_step =
-            std::min(least_step, step_for(dtype, element_count(shape),
-                                          bound.axes[position].spec->role == AxisRole::indexed));
+        least_step = std::min(
+            least_step,
+            step_for(dtype, element_count(shape),
+                     bound.axes[position].spec->role == AxisRole::indexed && shape[0] % 2 == 1
+                         ? 32
+                         : 31));
       tensors.insert(name);
     }
   };

@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "conformance/io/case_file.hpp"
+#include "conformance/operation/operation.hpp"
 #include "conformance/run/protocol.hpp"
 #include "conformance/worker/launch.hpp"
 
@@ -21,7 +22,9 @@ Execution perform(const Module& module, const Channel& channel, TensorFile reque
     return {};
   }
   for (const char* key : {"kernel", "seed", "captured", "timed_runs"}) request.metadata.erase(key);
-  const Case problem = case_from(std::move(request));
+  Case problem = case_from(std::move(request));
+  // An infinity travels as text.
+  problem.params = checked_params(problem.params, operation_named(problem.op).params);
   Case captured;
   if (metadata.contains("captured")) captured.inputs = channel.receive().tensors;
   return execute(module,

@@ -92,9 +92,10 @@ void add_pages(Featured paged) {
   paged.once("with_a_bias",
              {{2, 1, 2, 5, 70, 32}, {peaked, scattered_masks}, {bias("1hqk"), sees_all()}});
   paged.design(large_offsets, large_offsets_fault);
+  paged.once("of_one_sequence", {{1, 2, 2, 1, 200, 64}, {peaked}, {sees_all()}}, at_large_offsets);
   paged.once("", {{2, 2, 2, 1, 200, 64}, {peaked}, {sees_all()}}, at_large_offsets);
   paged.once("of_a_prefill",
-             {{1, 1, 2, 40, 200, 128}, {peaked}, {sees_all(), if_taken(with("fp8_kv"))}},
+             {{2, 1, 2, 40, 200, 128}, {peaked}, {sees_all(), if_taken(with("fp8_kv"))}},
              at_large_offsets);
 }
 

@@ -384,9 +384,9 @@ class Designer {
     once("", {5, 16, 3, 0}, {.empty = true});
     once("or_bags", {5, 16, 0, 0}, {.empty = true});
     suite_.design(large_offsets, large_offsets_fault);
-    for (const char* type : {"i64", "i32"})
+    for (const auto& [type, rows] : {std::pair("i64", 41), {"i32", 40}})
       once(type,
-           {at_least(5, 40),
+           {at_least(5, rows),
             at_least(4, 128),
             16,
             160,

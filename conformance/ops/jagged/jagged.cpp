@@ -15,6 +15,9 @@ using enum AxisRole;
 // An offset or a parameter alone may set the size of the output.
 constexpr Index most_elements = Index{1} << 31;
 
+// A piece of the squares has this parameter, to say where it starts.
+constexpr const char* first_of_piece = "the first element";
+
 Shape output_shape(const Case& problem, std::string_view cause) {
   Shape shape = bound_axes(problem).shape_of("y");
   if (element_count(shape) > most_elements)
@@ -79,18 +82,23 @@ Formula times_squares(const Case& problem) {
   const Tensor& x = problem.input("x");
   const Tensor& lengths = problem.input("lengths");
   const Tensor& dense = problem.input("dense");
+  const auto* skipped = problem.optional_param<Index>(first_of_piece);
+  const Index first = skipped != nullptr ? *skipped : 0;
   const auto starts = std::make_shared<std::vector<Index>>(1);
   for (Index i = 0; i < lengths.size(); ++i)
-    if (starts->emplace_back(starts->back() + lengths.index_at(i) * lengths.index_at(i)) > x.size())
+    if (starts->emplace_back(starts->back() + lengths.index_at(i) * lengths.index_at(i)) >
+            x.size() &&
+        skipped == nullptr)
       reject("lengths[{}] is {}, which takes the squares past the {} elements of tensor 'x'", i,
              lengths.index_at(i), x.size());
-  if (starts->back() != x.size())
+  if (starts->back() != x.size() && skipped == nullptr)
     reject("tensor 'x' has {} elements, but the squares of tensor 'lengths' come to {}", x.size(),
            starts->back());
   Formula formula(x.size());
   const Term own = formula.looked_up(x, 1, [](Index flat) { return flat; });
-  const Term factor =
-      formula.looked_up(dense, 1, [starts, &lengths, side = dense.extent(0)](Index flat) {
+  const Term factor = formula.looked_up(
+      dense, 1, [starts, first, &lengths, side = dense.extent(0)](Index in_piece) {
+        const Index flat = first + in_piece;
         const Index square = std::ranges::upper_bound(*starts, flat) - starts->begin() - 1;
         const Index past = flat - (*starts)[square];
         return past / lengths.index_at(square) * side + past % lengths.index_at(square);
@@ -173,7 +181,11 @@ Operation jagged_square_mul_operation() {
                  {.name = "dense", .axes = "L L", .type_of = "x"}},
       .outputs = {{"y", "T", "x"}}};
   Operation operation = jagged_operation("jagged_square_mul", signature, times_squares);
-  operation.cutting = nullptr;
+  operation.cutting = [](const Case&) {
+    return Cutting{.runs = {1}, .restate = [](const Case&, const Region& region, Case& piece) {
+                     piece.params[first_of_piece] = region.first[0];
+                   }};
+  };
   return operation;
 }
 
