@@ -7,7 +7,24 @@ from fractions import Fraction
 from functools import cache, reduce
 
 import numpy as np
-from oracles import ONE, ZERO, add, exact, floor_log2, fraction, is_special, mp, mul, real, root
+from oracles import (
+    ONE,
+    TWO,
+    ZERO,
+    add,
+    exact,
+    floor_log2,
+    fraction,
+    is_near_tie,
+    is_special,
+    mp,
+    mul,
+    real,
+    root,
+)
+
+# The most keys or rows of a short case. Only those have values that bring a result near a tie.
+_SHORT = 10
 
 
 def dot(a, b):
@@ -34,8 +51,8 @@ def _decay(gap):
 def _decays(gaps, far):
     """exp(-gap) for each. Vast steps between neighbours are shortened, which keeps their order."""
     gaps, decays = sorted({ZERO, *gaps}), {ZERO: ONE}
-    # The products below grow with every step. Only the short cases have values that need them.
-    if len(gaps) > 16:
+    # The products below grow with every step.
+    if len(gaps) > _SHORT:
         return decays | {gap: _decay(min(gap, Fraction(far))) for gap in gaps[1:]}
     for last, gap in itertools.pairwise(gaps):
         decays[gap] = decays[last] * _decay(min(gap - last, Fraction(far)))
@@ -51,7 +68,7 @@ def _tanhs(arguments, far):
         decay = decays[2 * abs(x)]
         return (1 - decay) / (1 + decay) * (1 if x > 0 else -1)
 
-    return [_shortened(tanh(x)) if len(arguments) > 8 else tanh(x) for x in arguments]
+    return [_shortened(tanh(x)) if len(arguments) > _SHORT else tanh(x) for x in arguments]
 
 
 def _softmax(scores, far):
@@ -213,8 +230,15 @@ def _is_spoilt(own, dy, row):
     return row.lse != row.lse or any(is_special(value) for line in lines for value in line)
 
 
+def _forget_ties_between_tails(gradients, keys, rows, dtype):
+    """Each row shortens its own tails, so one cannot be weighed against another row's."""
+    tails = [row for row in rows if any(0 < x < TWO**-1000 for x in row.weights + row.slopes)]
+    for gradient, key in itertools.product(gradients, keys) if len(tails) > 1 else ():
+        gradient[key] = [None if is_near_tie(x, dtype, 600) else x for x in gradient[key]]
+
+
 def attention_backward(dy, y=None, lse=None, **arguments):
-    own, dy = _problem(arguments), exact(dy)
+    own, dy, dtype = _problem(arguments), exact(dy), arguments["q"].dtype
     dq, dk, dv = (np.full(tensor.shape, ZERO, object) for tensor in (own.q, own.k, own.v))
     for keys, rows in own.groups():
         if any(_is_spoilt(own, dy, row) for row in rows):
@@ -229,9 +253,9 @@ def attention_backward(dy, y=None, lse=None, **arguments):
             for key, p, g, c in zip(row.keys, row.weights, gs, row.slopes, strict=False):
                 z = own.scale * p * (g - d) * c
                 dq[row.at] += z * own.k[key]
-                if len(rows) > 8:
+                if max(len(rows), len(row.keys)) > _SHORT:
                     z, p = _shortened(z), _shortened(p)
                 dk[key] += z * own.q[row.at]
                 dv[key] += p * dy[row.at]
-    dtype = arguments["q"].dtype
+        _forget_ties_between_tails((dk, dv), keys, rows, dtype)
     return {"dq": (dtype, dq), "dk": (dtype, dk), "dv": (dtype, dv)}

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import reduce
 
 import numpy as np
-from oracles import ONE, TYPES, ZERO, add, exact, is_special, mul, root
+from oracles import ONE, TYPES, ZERO, add, exact, finite, is_special, mul, root
 
 F32 = np.dtype(np.float32)
 plus, times = np.frompyfunc(add, 2, 1), np.frompyfunc(mul, 2, 1)
@@ -23,11 +23,12 @@ def _entries(indices, offsets, mode, weights=None):
 
 
 def embedding_bag(table, out_dtype, bits, table_scale=None, table_bias=None, **bags):
-    rows = exact(table)
+    terms = [exact(table)]
     if table_scale is not None:
-        rows = plus(times(rows, exact(table_scale)[:, None]), exact(table_bias)[:, None])
+        # A bias is a term of its own, which shows only beside an infinite weight.
+        terms = [times(terms[0], exact(table_scale)[:, None]), exact(table_bias)[:, None]]
     y = np.full((len(bags["offsets"]) - 1, table.shape[1]), ZERO, object)
-    for _, bag, row, _, factor in _entries(**bags):
+    for (_, bag, row, _, factor), rows in itertools.product(_entries(**bags), terms):
         y[bag] = plus(y[bag], times(rows[row], factor))
     return {"y": (np.dtype(TYPES[out_dtype]), y)}
 
@@ -44,7 +45,7 @@ def embedding_bag_backward(table, dy, **bags):
 
 
 def _adagrad_factor(m, eps):
-    if is_special(m) or m < 0:
+    if is_special(m):
         return ZERO if m == math.inf else math.nan
     divisor = root(m) + Fraction(eps)
     return 1 / divisor if divisor else math.inf
@@ -56,7 +57,10 @@ def embedding_bag_update(table, dy, optimizer, learning_rate, eps, momentum=None
     for row in set(bags["indices"].tolist()) - {-1}:
         g = gradients[row]
         if optimizer == "rowwise_adagrad":
-            m[row] = add(m[row], mul(reduce(add, times(g, g), ZERO), ONE / max(len(g), 1)))
+            m[row] = add(
+                m[row],
+                mul(finite(reduce(add, times(g, g), ZERO)), ONE / len(g) if len(g) else math.nan),
+            )
             g = times(g, _adagrad_factor(m[row], eps))
         new_table[row] = plus(new_table[row], times(g, -Fraction(learning_rate)))
     return {"new_table": (table.dtype, new_table)} | (

@@ -1,7 +1,7 @@
 """The operations' definitions in fractions and mpmath. They share nothing with the references.
 
 A number is a Fraction, or a float if it is not finite. Each oracle takes NumPy arrays and gives,
-for each output, its type and its unrounded values.
+for each output, its type and its unrounded values, with None for one that it cannot round.
 """
 
 import itertools
@@ -104,11 +104,11 @@ def nearest(value, dtype):
     return math.copysign(math.inf if size > limits(dtype)[2] else float(size), _as_float(value))
 
 
-def is_near_tie(value, dtype):
+def is_near_tie(value, dtype, bits=40):
     """So near that an estimate in f64 cannot tell the side."""
     if is_special(value) or not 0 < abs(value) < limits(dtype)[2]:
         return False
-    return abs(value / last_place(value, dtype) % 1 - ONE / 2) < TWO**-40
+    return abs(value / last_place(value, dtype) % 1 - ONE / 2) < TWO**-bits
 
 
 def by_rows(function, *arrays, width=None):

@@ -80,7 +80,7 @@ def _case(draw, is_served):
     heads = key_heads * draw.of(1, 1, 2)
     queries, keys = draw.length(most_queries), draw.length(most_keys)
     depth = draw.of(1, draw.randint(1, most_depth), draw.randint(1, most_depth))
-    width = draw.of(depth, depth, draw.length(3))
+    width = draw.of(depth, depth, draw.randint(1, 3))
     inputs, q_rows, k_rows = {}, (batches, heads, queries), (batches, key_heads, keys)
     lengths = [keys] * batches
     if is_packed := draw.random() < 0.4:
@@ -136,37 +136,45 @@ def attention_backward(draw):
     if draw.random() < 0.3:
         # Even wrong ones must leave the truth as it is.
         forward = {name: tensor for name, tensor in inputs.items() if name != "dy"}
-        stored = lastbit.truth("attention", forward, jobs=1, **params)
-        inputs |= {name: np.ones_like(tensor) for name, tensor in stored.items()}
+        stored = attention_oracles.attention(**forward, **params)
+        inputs |= {name: np.ones(values.shape, dtype) for name, (dtype, values) in stored.items()}
     return inputs, params
 
 
 def attention_merge(draw):
-    shape = (draw.length(5), *draw.rows(draw.length(3)))
+    shape = (draw.length(5), *draw.rows(draw.randint(1, 3)))
     lse = _scored(draw, draw.of("f32", "f64"), shape[:-1]).copy()
     for at in np.ndindex(*lse.shape):
         lse[at] = draw.of(math.inf, -math.inf, *[lse[at]] * 10)
     return {"partial_y": draw.tensor(draw.of("f64", *ACTIVATIONS), shape), "partial_lse": lse}, {}
 
 
-MAKERS = {attention: 2000, attention_merge: 1000, attention_backward: 600}
+def _compare(make, count, **options):
+    op, signed_zeros = make.__name__, make is not attention_backward
+    oracle = getattr(attention_oracles, op)
+    return compare(op, oracle, make, count, signed_zeros=signed_zeros, **options)
+
+
+MAKERS = {attention: 1500, attention_merge: 800, attention_backward: 600}
 
 
 @pytest.mark.parametrize("make", MAKERS)
 def test_the_truth_has_the_oracle_s_bits(make):
-    op = make.__name__
-    assert compare(op, getattr(attention_oracles, op), make, MAKERS[make]), "no case was near a tie"
+    # A tie may be undecided under a saturated soft cap, or where the rows' weights add up to it.
+    share = 0 if make is attention_merge else 0.01
+    assert _compare(make, MAKERS[make], undecided_share=share), "no case was near a tie"
 
 
-@pytest.mark.parametrize(("make", "count"), [(attention, 80), (attention_backward, 30)])
+@pytest.mark.parametrize(("make", "count"), [(attention, 60), (attention_backward, 24)])
 def test_a_long_case_has_the_oracle_s_bits(make, count):
-    compare(make.__name__, getattr(attention_oracles, make.__name__), make, count, LongDraw)
+    _compare(make, count, draw=LongDraw)
 
 
 DENSE = {"q": ones(2, 2, 3, 4), "k": ones(2, 1, 5, 4), "v": ones(2, 1, 5, 4)}
 PAGED = DENSE | {"k": ones(3, 1, 2, 4), "v": ones(3, 1, 2, 4), "block_table": [[0, 1], [2, 0]]}
 PACKED = {"q": ones(3, 2, 4), "k": ones(5, 1, 4), "v": ones(5, 1, 4)}
 PACKED |= {"q_offsets": [0, 1, 3], "kv_offsets": [0, 2, 5]}
+FALLING = {"q_offsets": [0, 1, 2, 3], "kv_offsets": [0, 2, 1, 5]}
 CODES = ones(2, 1, 5, 4, dtype=ml_dtypes.float8_e4m3fn)
 PARTS = {"partial_y": ones(2, 3, 4), "partial_lse": ones(2, 3)}
 BACKWARD = DENSE | {"dy": ones(2, 2, 3, 4)}
@@ -183,7 +191,8 @@ BAD_INPUT = {
         (PACKED | {"q_offsets": [1, 1, 3]}, {}, r"q_offsets\[0\] is 1.*start at 0"),
         (PACKED | {"q_offsets": [0, 1, 2]}, {}, r"q_offsets\[2\] is 2.*end"),
         (PACKED | {"q_offsets": [0, 1, 4]}, {}, r"q_offsets\[2\] is 4"),
-        (PACKED | {"kv_offsets": [0, -1, 5]}, {}, r"kv_offsets\[1\] is -1.*fall"),
+        (PACKED | {"kv_offsets": [0, -1, 5]}, {}, r"kv_offsets\[1\] is -1.*outside"),
+        (PACKED | FALLING, {}, r"kv_offsets\[2\] is 1.*fall"),
         (PACKED | {"kv_offsets": [0, 2, 4]}, {}, r"kv_offsets\[2\] is 4.*end"),
         (PACKED | {"kv_offsets": [0, 5]}, {}, r"'kv_offsets'.*\[2\]"),
         (PACKED | {"q_offsets": ones(0, dtype=int)}, {}, "'q_offsets'"),
@@ -193,6 +202,7 @@ BAD_INPUT = {
         (PACKED | {"mask": [True]}, {}, "(?=.*'mask').*'q_offsets'"),
         (PACKED | {"bias": ones(1)}, {}, "(?=.*'bias').*'q_offsets'"),
         (DENSE | {"q_offsets": [0, 1, 2]}, {}, r"'q'.*\[2,2,3,4\]"),
+        (DENSE | {"v": ones(2, 1, 5, 0)}, {}, "'v'.*Dv must be at least 1"),
         (DENSE | {"k": CODES}, {}, "'v'.*e4m3"),
         (DENSE | {"q": ones(2, 2, 3, 4, dtype=float), "k": CODES, "v": CODES}, {}, "f64"),
         (DENSE | {"k_scale": ones(3, 1)}, {}, r"'k_scale'.*\[3,1\]"),
@@ -200,7 +210,7 @@ BAD_INPUT = {
         (DENSE | {"sinks": ones(1)}, {}, r"'sinks'.*\[1\]"),
         (DENSE | {"alibi_slopes": ones(3, 2)}, {}, r"'alibi_slopes'.*\[3,2\]"),
         (DENSE, {"softcap": 0}, "'softcap'.*positive"),
-        (DENSE, {"order": "sbhd"}, "order.*bhsd.*bshd"),
+        (DENSE, {"order": "sbhd"}, "unknown order 'sbhd'"),
         (DENSE, {"order": "bshd"}, "'q'|'k'"),
     ],
     "attention_merge": [

@@ -44,7 +44,7 @@ def embedding_bag_update(draw):
     inputs, params = embedding_bag_backward(draw)
     optimizer = draw.of("sgd", "rowwise_adagrad")
     if optimizer != "sgd":
-        momentum = abs(draw.tensor("f32", inputs["table"].shape[:1]))
+        momentum = np.fmax(abs(draw.tensor("f32", inputs["table"].shape[:1])), np.float32(0))
         inputs["momentum"] = draw.of(momentum, momentum, np.zeros_like(momentum))
     rate, eps = draw.of(0.01, 1, 0.5, 2.0**-8, 0), draw.of(1e-8, 0, 1)
     return inputs, params | {"optimizer": optimizer, "learning_rate": rate, "eps": eps}
@@ -110,7 +110,8 @@ JAGGED = {"x": ones(3, 2), "offsets": [0, 1, 3], "dense": ones(2, 2, 2)}
 SQUARES = {"x": ones(5), "lengths": [1, 2], "dense": ones(2, 2)}
 BAD_OFFSETS = [
     ({"offsets": [1, 1, 3]}, r"offsets\[0\] is 1.*start at 0"),
-    ({"offsets": [0, -1, 3]}, r"offsets\[1\] is -1.*fall"),
+    ({"offsets": [0, -1, 3]}, r"offsets\[1\] is -1.*outside"),
+    ({"offsets": [0, 2, 1]}, r"offsets\[2\] is 1.*fall"),
     ({"offsets": ones(0, dtype=int)}, "'offsets'"),
     ({"offsets": ones(3)}, "'offsets' must be i32 or i64, not f32"),
 ]
@@ -137,7 +138,7 @@ SHARED = {
 }
 BAD_INPUT = [
     *((op, good | bad, {}, text) for op, (good, rows) in SHARED.items() for bad, text in rows),
-    ("embedding_bag", CODES, {"bits": 2}, r"table\[1,1\] is 4.*outside"),
+    ("embedding_bag", CODES, {"bits": 2}, r"table\[1,1\] is 4.*2 bits"),
     ("embedding_bag", CODES, {"bits": 3}, "bits"),
     ("embedding_bag", CODES | {"table_bias": None}, {}, "'table_bias' is missing"),
     ("embedding_bag", CODES | {"table_scale": ones(3)}, {}, r"'table_scale'.*\[3\]"),
@@ -149,6 +150,12 @@ BAD_INPUT = [
     ("embedding_bag_update", STEP, ADAGRAD, "'momentum' is missing"),
     ("embedding_bag_update", STEP | {"momentum": ones(4)}, {}, "'momentum'.*(sgd|adagrad)"),
     ("embedding_bag_update", STEP | {"momentum": ones(3)}, ADAGRAD, r"'momentum'.*\[3\]"),
+    (
+        "embedding_bag_update",
+        STEP | {"momentum": -ones(4)},
+        ADAGRAD,
+        r"momentum\[0\] is -1.*outside",
+    ),
     ("jagged_dense_add", JAGGED | {"dense": ones(3, 2, 2)}, {}, r"'dense'.*\[3,2,2\]|'offsets'"),
     ("jagged_dense_mul", JAGGED | {"dense": ones(2, 2, 2, dtype="f2")}, {}, "'dense'.*f16"),
     ("dense_to_jagged", JAGGED | {"x": None, "offsets": [0, 1, 2**62]}, {}, "offsets|'y'"),
@@ -156,7 +163,8 @@ BAD_INPUT = [
     ("jagged_to_padded_dense", JAGGED | {"dense": None}, {"max_length": 2**52}, "max_length|'y'"),
     ("jagged_square_mul", SQUARES | {"lengths": [1, 3]}, {}, r"lengths\[1\] is 3.*outside"),
     ("jagged_square_mul", SQUARES | {"lengths": [-1, 2]}, {}, r"lengths\[0\] is -1.*outside"),
-    ("jagged_square_mul", SQUARES | {"lengths": [2, 2]}, {}, r"(?=.*lengths)(?=.*8).*'x'"),
+    ("jagged_square_mul", SQUARES | {"lengths": [2, 2]}, {}, r"lengths\[1\] is 2.*past.*'x'"),
+    ("jagged_square_mul", SQUARES | {"lengths": [0, 2]}, {}, r"(?=.*lengths).*'x'"),
     ("jagged_square_mul", SQUARES | {"dense": ones(2, 3)}, {}, r"'dense'.*\[2,3\]"),
 ]
 

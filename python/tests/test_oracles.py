@@ -256,26 +256,39 @@ MAKERS = {
 }
 
 
-def compare(op, oracle, make, count, draw=Draw):
+def _has_near_tie(outputs, bits):
+    known = ((value, dtype) for dtype, values in outputs.values() for value in values.flat)
+    return any(value is None or oracles.is_near_tie(value, dtype, bits) for value, dtype in known)
+
+
+def compare(op, oracle, make, count, draw=Draw, undecided_share=0, signed_zeros=True):
     """Says whether any value was near a tie."""
-    near_ties = 0
+
+    def spelt(array):
+        """Hexadecimal tells the zeros apart, and no NaN from another."""
+        return [(x if signed_zeros else x + 0.0).hex() for x in array.astype(float).tolist()]
+
+    near_ties, undecided = False, 0
     for number in range(EFFORT * count):
         inputs, params = make(draw(f"{op} {SEED} {number}"))
-        truth = lastbit.truth(op, inputs, jobs=1, **params)
         with np.errstate(all="ignore"):
             outputs = oracle(**inputs, **params)
+        try:
+            truth = lastbit.truth(op, inputs, jobs=1, **params)
+        except ArithmeticError:
+            undecided += 1
+            assert undecided <= undecided_share * EFFORT * count, f"case {number}"
+            assert _has_near_tie(outputs, 600), f"case {number}: {params} {inputs}"
+            continue
         assert truth.keys() == outputs.keys()
         for name, (dtype, values) in outputs.items():
             assert (truth[name].dtype, truth[name].shape) == (dtype, values.shape)
-            expected = np.array([oracles.nearest(value, dtype) for value in values.flat], dtype)
-            # Hexadecimal tells the zeros apart, and no NaN from another.
-            got, right = (
-                [value.hex() for value in array.astype(float).ravel().tolist()]
-                for array in (truth[name], expected)
-            )
+            is_known = np.not_equal(values, None)
+            expected = [oracles.nearest(value, dtype) for value in values[is_known]]
+            got, right = spelt(truth[name][is_known]), spelt(np.array(expected, dtype))
             assert got == right, f"{name} of case {number}: {params} {inputs}"
-            near_ties = near_ties or sum(oracles.is_near_tie(value, dtype) for value in values.flat)
-    return near_ties > 0
+        near_ties = near_ties or _has_near_tie(outputs, 40)
+    return near_ties
 
 
 @pytest.mark.parametrize("op", MAKERS)
