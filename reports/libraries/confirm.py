@@ -5,42 +5,23 @@ lastbit's truth is that value, rounded, and `check` fails the library's.
 """
 
 import math
-import signal
-import subprocess
-import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
+import confirm_models
 import jax
 import jax.scipy.special
 import mpmath
 import numpy as np
 import scipy.special
 import torch
+from faults import Fault, outcome_of, print_confirmed, row
 from jax.experimental.pallas.ops.gpu import decode_attention
-
-import lastbit
 
 INF, NAN = math.inf, math.nan
 Floats = list[float]
-
-
-@dataclass(frozen=True)
-class Fault:
-    cause: str
-    call: str
-    op: str
-    inputs: dict[str, Any]
-    got: float
-    exact: float
-    params: dict[str, Any] = field(default_factory=dict)
-    # All that the library gave, if its elements differ. `got` and `exact` are then at `index`.
-    outputs: dict[str, Any] | None = None
-    index: int = 0
-    output: str = "y"
 
 
 def quantile(cause: str, function: Callable[..., Any], x: Floats, q: float, **params: str) -> Fault:
@@ -84,23 +65,6 @@ def attention(
     call = f"{dtype} attention(q={q!r}, k=1, v={v}{options})"
     got = np.asarray(function(**inputs, **params)).item()
     return Fault(cause, call, "attention", inputs, got, np.array(exact, dtype).item(), params)
-
-
-def row(
-    cause: str,
-    call: str,
-    op: str,
-    inputs: dict[str, Any],
-    outputs: dict[str, Any],
-    exact: Any,
-    index: int = 0,
-    **params: Any,
-) -> Fault:
-    """One element of y. `exact` is a Fraction or an mpf."""
-    outputs = {name: lastbit.to_numpy(array) for name, array in outputs.items()}
-    y = outputs["y"]
-    rounded = float(np.array(float(exact)).astype(y.dtype))
-    return Fault(cause, call, op, inputs, float(y.flat[index]), rounded, params, outputs, index)
 
 
 def torch_logarithms() -> list[Fault]:
@@ -219,9 +183,7 @@ def print_int8_weights() -> None:
         "import torch; ones = lambda *shape: torch.ones(shape, dtype=torch.bfloat16);"
         "print(torch._weight_int8pack_mm(ones(3, 5), ones(7, 5).char(), ones(7))[0, 0].item())"
     )
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    got = signal.Signals(-ran.returncode).name if ran.returncode < 0 else ran.stdout.strip()
-    print(f"`_weight_int8pack_mm` of bf16 ones at K = 5 gives {got or 'an error'}, for 5.")
+    print(f"`_weight_int8pack_mm` of bf16 ones at K = 5 gives {outcome_of(program)}, for 5.")
 
 
 def torch_quantile(x: Any, q: float) -> Any:
@@ -292,6 +254,7 @@ def faults() -> dict[str, list[Fault]]:
             ),
             jax_standardize(),
             *jax_products(),
+            *confirm_models.jax_faults(),
         ],
         f"PyTorch {torch.__version__}": [
             quantile(times_zero, torch_quantile, [INF], 0.5),
@@ -308,28 +271,10 @@ def faults() -> dict[str, list[Fault]]:
                 causal="top_left",
             ),
             *torch_logarithms(),
+            *confirm_models.torch_faults(),
         ],
         **torchao_faults(),
     }
-
-
-def confirm(fault: Fault) -> None:
-    truth = lastbit.truth(fault.op, fault.inputs, **fault.params)[fault.output]
-    outputs = fault.outputs or {"y": np.full_like(truth, fault.got)}
-    if fault.outputs:
-        truth = truth.flat[fault.index].astype(float)
-    if not np.array_equal(truth, np.full(truth.shape, fault.exact), equal_nan=True):
-        sys.exit(f"{fault.call}: lastbit's truth is {truth}, and the exact value {fault.exact}")
-    if lastbit.check(fault.op, fault.inputs, outputs, **fault.params).verdict != "fail":
-        sys.exit(f"{fault.call}: the library's {fault.got} does not fail")
-
-
-def print_confirmed(library: str, found: list[Fault]) -> None:
-    print(f"### {library}\n\n| fault | input | got | exact |\n|---|---|---|---|")
-    for fault in found:
-        confirm(fault)
-        print(f"| {fault.cause} | `{fault.call}` | {fault.got!r} | {float(fault.exact)!r} |")
-    print()
 
 
 def main() -> None:
@@ -338,6 +283,7 @@ def main() -> None:
     for library, found in faults().items():
         print_confirmed(library, found)
     print_int8_weights()
+    confirm_models.print_jax_s_errors()
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from confirm import NAN, Fault, print_confirmed
+from faults import Fault, print_confirmed
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-DEPTH = 8
+DEPTH, NAN = 8, float("nan")
 
 
 def median_beside_a_negative_nan(length: int) -> Fault:
