@@ -6,7 +6,11 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+import large_cases
 
 MIB = 2**20
 # What `lastbit cases` is given.
@@ -48,35 +52,43 @@ def peak_mib(*command: str | Path) -> float:
     return usage.ru_maxrss / 1024
 
 
-def print_row(program: Path, selection: list[str]) -> None:
+def generated(program: Path, selection: list[str], folder: Path) -> Path:
+    make = [str(program), "cases", *selection, "--jobs", "1", "--out", str(folder)]
+    subprocess.run(make, check=True, stderr=subprocess.DEVNULL)
+    return min(folder.glob("*random*"))
+
+
+def print_row(program: Path, title: str, make: Callable[[Path], Path]) -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        make = [str(program), "cases", *selection, "--jobs", "1", "--out", name]
-        subprocess.run(make, check=True, stderr=subprocess.DEVNULL)
-        case, truth = min(folder.glob("*random*")), folder / "truth"
+        case, truth = make(Path(name)), Path(name) / "truth"
         peaks = [
             peak_mib(program, "truth", case, "--out", truth, "--jobs", "2"),
             peak_mib(program, "check", case, truth, "--jobs", "2"),
         ]
         files = (case.stat().st_size + truth.stat().st_size) / MIB
     limit = 3 * files + 256
-    title = ", ".join(word for word in selection if not word.startswith("--"))
     figures = " | ".join(f"{figure:,.0f}" for figure in (files, *peaks, limit))
     print(f"| {title} | {figures}: {'met' if max(peaks) <= limit else 'missed'} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="only the cases that have all of these")
+    parser.add_argument("words", nargs="*", help="only cases with all of these; A/B is either")
     default_program = Path(__file__).resolve().parent.parent / "build" / "lastbit"
     parser.add_argument("--program", type=Path, default=default_program)
     options = parser.parse_args()
-    chosen = [case.split() for case in CASES if set(options.words) <= set(case.split())]
+    makers: dict[str, Callable[[Path], Path]] = {}
+    for selection in map(str.split, CASES):
+        title = ", ".join(word for word in selection if not word.startswith("--"))
+        makers[title] = partial(generated, options.program, selection)
+    makers |= {title: partial(large_cases.written, title) for title in large_cases.CASES}
+    wanted = [set(each.split("/")) for each in options.words]
+    chosen = [title for title in makers if all(each & set(title.split(", ")) for each in wanted)]
     if not chosen:
         parser.error(f"no case has all of: {' '.join(options.words)}")
     print("| case | inputs and outputs | `truth` | `check` | limit |\n|---|---|---|---|---|")
-    for selection in chosen:
-        print_row(options.program, selection)
+    for title in chosen:
+        print_row(options.program, title, makers[title])
 
 
 if __name__ == "__main__":

@@ -113,13 +113,14 @@ def backend() -> Backend:
     kernel = partial(Kernel, "attention", formats=("f32", "f16", "bf16"), contract=contract)
     # Triton's tiles are powers of two, of at least 16.
     tile = "1.." if _is_interpreted() else f"2^n,{_BLOCK}.."
-    few = f"1..{_MOST_QUERIES}"
+    # The interpreter copies the outputs once for each head.
+    few, heads = f"1..{_MOST_QUERIES}", "1..128" if _is_interpreted() else "1.."
     offered = {
         _DECODE: kernel(partial(with_x64, False, decode), "decode"),
         _PAGED: kernel(
             partial(with_x64, False, partial(in_either_order, paged)),
             "paged",
-            sizes={"B": few, "Sq": few, "Sk": "1..", "P": tile, "D": tile},
+            sizes={"B": few, "Hq": heads, "Sq": few, "Sk": "1..", "P": tile, "D": tile},
             without=["mask", "bias", "kv_start"],
             features=["block_table", "fp8_kv", "k_scale", "v_scale", "softcap"],
         ),
