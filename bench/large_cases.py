@@ -131,7 +131,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "embedding_bag_backward, bf16, 400000x128x20000x1000000": lambda: bags_backward(400_000),
     "embedding_bag_update, bf16, 400000x128x20000x1000000, adagrad": lambda: adagrad(400_000),
     "jagged_dense_add, bf16, 512x262144x512x128": lambda: jagged(512, 512),
-    "jagged_square_mul, bf16, 128x512": lambda: squares(128, 512),
+    "jagged_square_mul, bf16, 256x512": lambda: squares(256, 512),
 }
 
 
