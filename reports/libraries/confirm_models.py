@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from faults import Fault, outcome_of, row
+from jax.experimental.pallas.ops.gpu.paged_attention import paged_attention
 from torch.nn.attention.flex_attention import flex_attention
 
 from lastbit import to_torch
@@ -83,8 +84,25 @@ def jax_rounds_a_product() -> Fault:
     )
 
 
+def pallas_joins_in_16_bits() -> Fault:
+    inputs = one_head(np.float16, q=[1], k=[1, 1], v=[40000, 40000])
+    q, k, v = inputs.values()
+    with jax.enable_x64(False):
+        y = paged_attention(
+            q[0], k, v, np.zeros((1, 1), np.int32), None, k_splits=1, interpret=True
+        )
+    return row(
+        "Pallas's paged attention joins its splits in 16 bits",
+        "float16 paged_attention(q=1, k=1, v=[40000, 40000])",
+        "attention",
+        inputs | {"block_table": [[0]]},
+        {"y": y[None]},
+        Fraction(40000 + 40000, 2),
+    )
+
+
 def jax_faults() -> list[Fault]:
-    return [jax_rounds_a_product()]
+    return [pallas_joins_in_16_bits(), jax_rounds_a_product()]
 
 
 def print_jax_s_errors() -> None:

@@ -28,6 +28,11 @@ FUSED = [
     *("softmax", "log_softmax", "cross_entropy", "rms_norm", "layer_norm"),
     *("gelu", "silu_and_mul", "gelu_and_mul", "cumsum"),
 ]
+BAGS = ["embedding_bag", "embedding_bag_backward", "embedding_bag_update"]
+JAGGED = [
+    *("jagged_dense_add", "jagged_dense_mul", "jagged_square_mul"),
+    *("dense_to_jagged", "jagged_to_padded_dense"),
+]
 TORCH_PRODUCTS = {
     "gemm": [
         *("linear", "scaled_mm", "block_scaled_mm", "microscaled_mm"),
@@ -48,10 +53,23 @@ PLANS: dict[str, list[Json]] = {
         *({"op": "attention", "dtype": dtype} for dtype in ("f64", "f32", "f16", "bf16")),
         *({"op": op, "kernels": [name]} for op, names in TORCH_PRODUCTS.items() for name in names),
         *({"op": op, "tier": "standard"} for op in (*FUSED, "rope")),
+        *({"op": op, "tier": "standard"} for op in ("attention_backward", *BAGS[:2])),
+    ],
+    "torch-flex": [
+        *({"op": "attention", "dtype": dtype, "kernels": ["unfused"]} for dtype in ("f32", "bf16")),
+        *(
+            {"op": "attention", "dtype": dtype, "shape": shape, "kernels": ["compiled"]}
+            for dtype, shape in (
+                ("bf16", "2x4x2x37x203x64"),
+                ("f32", "2x4x2x1x700x64"),
+                ("f16", "1x3x3x150x131x23"),
+            )
+        ),
     ],
     "torchao": [{"op": "quantize", "tier": "standard"}],
     "fbgemm": [
-        {"op": f"fp8_gemm{kind}", "tier": "standard"} for kind in ("", "_batched", "_grouped")
+        {"op": op, "tier": "standard"}
+        for op in ("fp8_gemm", "fp8_gemm_batched", "fp8_gemm_grouped", *BAGS, *JAGGED)
     ],
     "jax": [
         {"op": "beta", "dtype": "f64"},
@@ -78,6 +96,9 @@ PLANS: dict[str, list[Json]] = {
         {"op": "attention", "dtype": "f64", "causal": "top_left"},
         {"op": "attention", "dtype": "f32", "causal": "top_left", "kernels": ["x32"]},
         {"op": "attention", "dtype": "bf16", "causal": "none", "kernels": ["x32"]},
+        {"op": "attention_backward", "dtype": "f32"},
+        # One of its sizes aborts the process.
+        {"op": "attention_backward", "dtype": "bf16", "isolate": True},
         *(
             {"op": "gemm", "dtype": dtype, "kernels": ["dot_general"]}
             for dtype in ("f32", "bf16", "i8")
@@ -92,8 +113,13 @@ PLANS: dict[str, list[Json]] = {
         *({"op": op, "dtype": "bf16"} for op in ("softmax", "gelu", "cumsum")),
     ],
     "jax-pallas": [
-        {"op": "attention", "dtype": "f32", "causal": "none"},
-        {"op": "attention", "dtype": "f16", "causal": "bottom_right"},
+        {"op": "attention", "dtype": "f32", "causal": "none", "kernels": ["decode"]},
+        {"op": "attention", "dtype": "f16", "causal": "bottom_right", "kernels": ["decode"]},
+        {"op": "attention", "dtype": "bf16", "causal": "bottom_right", "kernels": ["paged"]},
+        *(
+            {"op": "attention", "dtype": dtype, "shape": "2x4x2x2x300x32", "kernels": ["paged"]}
+            for dtype in ("f32", "f16")
+        ),
     ],
 }
 
@@ -104,7 +130,8 @@ NumPy, SciPy, JAX, PyTorch, torchao and FBGEMM under the `default` contract and 
 format, and one example of each kind of finding.
 
 `python reports/libraries/update.py` writes these files. It runs the smoke tier unless the subset
-says `standard`. JAX compiles for every shape, so it runs only the subsets that the tables name.
+says `standard`. JAX and FlexAttention compile for every shape, so they run only the subsets that
+the tables name. FBGEMM's CPU build needs [its own environment](../../docs/python.md#libraries).
 """
 
 
@@ -189,7 +216,8 @@ def section(file: Path) -> str:
     ]
     for run in summary["runs"]:
         selection = run["selection"]
-        subset = [str(value) for key, value in selection.items() if key not in ("op", "kernels")]
+        unshown = ("op", "kernels", "isolate")
+        subset = [str(value) for key, value in selection.items() if key not in unshown]
         for kernel in dict.fromkeys(row["kernel"] for row in run["default"]):
             default, profile = (
                 [row for row in run[label] if row["kernel"] == kernel]
