@@ -91,7 +91,7 @@ def jagged_dense_mul(x, offsets, dense):
 
 def jagged_to_padded_dense(x, offsets, max_length, padding_value):
     length = max(np.diff(offsets), default=0) if max_length is None else max_length
-    y = np.full((len(offsets) - 1, length, x.shape[1]), Fraction(padding_value), object)
+    y = np.full((len(offsets) - 1, length, x.shape[1]), exact(np.array(padding_value))[()], object)
     for row, (b, i) in zip(exact(x), _positions(offsets), strict=True):
         if i < length:
             y[b, i] = row

@@ -71,7 +71,7 @@ def jagged_to_padded_dense(draw):
     inputs, _ = jagged_dense_add(draw)
     del inputs["dense"]
     # The last two are a tie in bf16, and just past one in f16.
-    padding = draw.of(0, 0, -1, 0.1, 1e5, -1e-60, 1 + 2.0**-8, 1 + 2.0**-11 + 2.0**-40)
+    padding = draw.of(0, 0, -1, -np.inf, 0.1, 1e5, -1e-60, 1 + 2.0**-8, 1 + 2.0**-11 + 2.0**-40)
     return inputs, {"max_length": draw.of(None, draw.length(5)), "padding_value": padding}
 
 
