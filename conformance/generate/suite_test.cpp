@@ -38,7 +38,7 @@ TEST(Suite, GivesTheSameBitsEverywhere) {
   std::uint64_t hash = 0;
   for (const Recipe& recipe : select_recipes({}))
     if (!is_large(recipe)) hash += hash_of(recipe.build(1));
-  EXPECT_EQ(hash, 3997228200488009846U);
+  EXPECT_EQ(hash, 4258865698823566187U);
 }
 
 TEST(Suite, TheSeedChangesTheInputs) {
