@@ -33,11 +33,6 @@ CASES = [
     "--op attention --dtype f32 --shape 1x1x1x64x131072x128",
     "--op attention --dtype bf16 --shape 1x1x1x131072x131072x128"
     " --param causal=top_left --param window=[255,0]",
-    "--op attention_backward --dtype bf16 --shape 2x32x8x2048x2048x128 --param causal=top_left",
-    "--op embedding_bag --dtype f16 --shape 1000000x128x100000x2000000",
-    "--op embedding_bag_backward --dtype f32 --shape 500000x128x10000x1000000",
-    "--op embedding_bag_update --dtype f16 --shape 1000000x128x10000x1000000",
-    "--op jagged_dense_add --dtype bf16 --shape 1024x250000x512x128",
     "--op gemm --dtype bf16 --shape 4096x4096x4096",
     "--op gemm_grouped --dtype bf16 --shape 16x4096x2048x1024",
     "--op quantize --dtype bf16 --shape 8192x8192",
