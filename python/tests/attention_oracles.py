@@ -68,7 +68,7 @@ def _tanhs(arguments, far):
         decay = decays[2 * abs(x)]
         return (1 - decay) / (1 + decay) * (1 if x > 0 else -1)
 
-    return [_shortened(tanh(x)) if len(arguments) > _SHORT else tanh(x) for x in arguments]
+    return list(map(tanh, arguments))
 
 
 def _softmax(scores, far):
@@ -107,6 +107,7 @@ def attention_merge(partial_y, partial_lse):
 class _Row:
     at: tuple  # its place in q
     lse_at: tuple
+    in_view: list  # the places in k of those that nothing but their scores may hide
     keys: list  # the places in k of those that it sees
     values: list
     slopes: list  # of each key's score, against its scaled product
@@ -166,7 +167,10 @@ class _Attention:
         if self.softcap is None:
             return products, [ONE] * len(products)
         tanhs = _tanhs([mul(z, 1 / self.softcap) for z in products], self.far)
-        return [mul(self.softcap, t) for t in tanhs], [add(ONE, -mul(t, t)) for t in tanhs]
+        slopes = [add(ONE, -mul(t, t)) for t in tanhs]
+        if len(tanhs) > _SHORT:
+            tanhs, slopes = (list(map(_shortened, values)) for values in (tanhs, slopes))
+        return [mul(self.softcap, t) for t in tanhs], slopes
 
     def _row(self, b, h, i, queries, key_head):
         places = self.key_places(b, key_head)
@@ -195,7 +199,8 @@ class _Attention:
             scores.append(sink)
         values = [self._scaled("v_scale", self.v, place, b, key_head) for place in seen]
         lse_at = queries[i] if "q_offsets" in self.arrays else (b, h, i)
-        return _Row(queries[i], lse_at, seen, values, slopes, *_softmax(scores, self.far))
+        in_view = [places[j] for j in keys]
+        return _Row(queries[i], lse_at, in_view, seen, values, slopes, *_softmax(scores, self.far))
 
     def groups(self):
         """For each sequence and key head, the places of its keys and the rows that use them."""
@@ -226,7 +231,7 @@ def attention(**arguments):
 
 
 def _is_spoilt(own, dy, row):
-    lines = [own.q[row.at], dy[row.at], *row.values, *(own.k[key] for key in row.keys)]
+    lines = [own.q[row.at], dy[row.at], *row.values, *(own.k[key] for key in row.in_view)]
     return row.lse != row.lse or any(is_special(value) for line in lines for value in line)
 
 

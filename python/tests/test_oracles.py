@@ -261,6 +261,12 @@ def _has_near_tie(outputs, bits):
     return any(value is None or oracles.is_near_tie(value, dtype, bits) for value, dtype in known)
 
 
+def _has_vanishing_value(outputs):
+    """Its sign decides between the two zeros."""
+    values = (value for _, values in outputs.values() for value in values.flat)
+    return any(0 < abs(value) < oracles.TWO**-1000 for value in values)
+
+
 def compare(op, oracle, make, count, draw=Draw, undecided_share=0, signed_zeros=True):
     """Says whether any value was near a tie."""
 
@@ -278,7 +284,7 @@ def compare(op, oracle, make, count, draw=Draw, undecided_share=0, signed_zeros=
         except ArithmeticError:
             undecided += 1
             assert undecided <= undecided_share * EFFORT * count, f"case {number}"
-            assert _has_near_tie(outputs, 600), f"case {number}: {params} {inputs}"
+            assert _has_near_tie(outputs, 600) or _has_vanishing_value(outputs), f"case {number}"
             continue
         assert truth.keys() == outputs.keys()
         for name, (dtype, values) in outputs.items():
