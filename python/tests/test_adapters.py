@@ -204,7 +204,7 @@ def test_fbgemm_is_skipped_with_the_reason_where_there_is_no_gpu():
     report = lastbit.qualify("fbgemm", "fp8_gemm")
     assert report.verdict == "incomplete"
     # With FBGEMM's CPU build the back end runs, and the reason is in its notes.
-    assert "need a GPU" in str(report) + report.data["backends"][0]["notes"]
+    assert "need a GPU" in str(report) + report.data["backends"][0].get("notes", "")
 
 
 @frameworks
