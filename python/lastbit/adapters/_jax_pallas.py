@@ -116,7 +116,7 @@ def backend() -> Backend:
     # The interpreter copies the outputs once for each head.
     few, heads = f"1..{_MOST_QUERIES}", "1..128" if _is_interpreted() else "1.."
     offered = {
-        _DECODE: kernel(partial(with_x64, False, decode), "decode"),
+        _DECODE: kernel(partial(with_x64, False, decode), "decode", sizes={"Hq": heads}),
         _PAGED: kernel(
             partial(with_x64, False, partial(in_either_order, paged)),
             "paged",
