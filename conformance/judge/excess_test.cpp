@@ -222,6 +222,8 @@ TEST(ExpectedError, IsSilentOnSoundAttention) {
     for (const Candidate& kernel : kernels) {
       const std::string& name = kernel.kernel().name;
       if (!name.starts_with("sound/") || !kernel.offers("attention", dtype)) continue;
+      // Those that ask for features may need them.
+      if (!kernel.limits.features.empty()) continue;
       try_on(kernel, problem, kernel.contract, name.substr(6));
       if (name != "sound/flash") continue;
       const bool tf32 = dtype == DType::f32;

@@ -206,8 +206,8 @@ TEST(Served, SpreadRowsLiePastBothLimits) {
   const Tensors inputs = spread.renumbered(problem);
   EXPECT_EQ(inputs.at("indices").index_at(0), spread.length - 1);
   EXPECT_EQ(inputs.at("indices").index_at(1), -1);
-  EXPECT_GT(inputs.at("indices").index_at(0) * 8, Index{1} << 31);
-  EXPECT_LT(spread.length * 8, Index{3} << 30);
+  EXPECT_GT(inputs.at("indices").index_at(0) * 8, Index{1} << 32);
+  EXPECT_LT(spread.length * 8, Index{3} << 31);
   EXPECT_EQ(inputs.at("offsets"), problem.input("offsets"));
 }
 
