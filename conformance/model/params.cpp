@@ -67,7 +67,7 @@ ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
       if (std::holds_alternative<double>(value)) return value;
       if (const auto* text = std::get_if<std::string>(&value))
         for (const double infinity : {INFINITY, -INFINITY})
-          if (lower_case(*text) == json_from(infinity)) return infinity;
+          if (lower_case(*text) == json_from(infinity).get<std::string>()) return infinity;
       throw refuse("a number");
     case ParamType::optional_pair:
     case ParamType::pair: {

@@ -70,7 +70,7 @@ inline Estimate operator/(Estimate a, Estimate b) {
   const double doubt = a.radius + back.radius + std::abs(back.centre - a.centre);
   const double own = ((a.radius + size * b.radius) / room + roundoff * size) * upward + 0x1p-1000;
   const double of_finite = doubt == 0 ? 0 : own;
-  return {quotient, (room > 0) & is_finite(size + own + room) ? of_finite : INFINITY};
+  return {quotient, ((room > 0) & is_finite(size + own + room)) ? of_finite : INFINITY};
 }
 
 // One row of a node.

@@ -58,9 +58,10 @@ void bound_dq(const GradientErrors& errors, Tile& tile, double scale, double* bo
            {&errors.k_sizes[tile.keys.first * depth], tile.keys.size(), depth},
            {bound, tile.rows, depth});
   const double least = errors.least_error(tile.keys.size(), 1);
-  for (Index i = 0; i < tile.rows * depth; ++i)
-    if ((bound[i] = scale * (bound[i] + tile.of_d[i / depth] * std::abs(shared[i]))) != 0)
-      bound[i] += least;
+  for (Index i = 0; i < tile.rows * depth; ++i) {
+    const double sum = scale * (bound[i] + tile.of_d[i / depth] * std::abs(shared[i]));
+    bound[i] = sum != 0 ? sum + least : 0;
+  }
 }
 
 // Whether a NaN or an infinity that no row sees may spoil the head's gradients.
