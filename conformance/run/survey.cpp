@@ -293,7 +293,7 @@ const Form& Survey::smallest(const Ask& ask) {
 
 // A kernel may take an axis that the anchor lacks only at a few lengths, or beside other options.
 Form Survey::base_for(const std::string& axis, const Ask& ask) {
-  const Form start = *anchor(ask);
+  Form start = *anchor(ask);
   if (!start.is_idle(*operation_.signature, axis)) return start;
   if (const auto known = bases_.find(axis); known != bases_.end()) return known->second;
   const Form first = with_length(start, axis, start.size(axis)).front();
