@@ -256,6 +256,8 @@ def cases(
     shape_params = params if shapes else {}
     _checked_seed(seed)
     return [
-        Case(name, own_op, own_dtype, params_from(own), seed, design, is_empty, shapes, shape_params)
+        Case(
+            name, own_op, own_dtype, params_from(own), seed, design, is_empty, shapes, shape_params
+        )
         for name, own_op, own_dtype, own, design, is_empty in _core.cases(selection)
     ]
