@@ -57,6 +57,10 @@ def failed_designs(report):
     return {each["design"] for each in report.data["results"] if each["status"] == "fail"}
 
 
+def is_inaccurate(report):
+    return report.verdict == "fail" and "accuracy" in {each.kind for each in report.findings}
+
+
 def watched(function, calls):
     def kernel(*args, **kwargs):
         calls.append((args, kwargs))
@@ -125,8 +129,10 @@ def test_a_call_that_cannot_be_judged_is_refused(reference, args, kwargs, messag
 
 def sound_quantile(a, q, axis=None, keepdims=False):
     """NumPy's, but with none of its overflows or its NaNs beside an infinity."""
+    with np.errstate(invalid="ignore"):
+        wide = a.astype(float)
     low, high = (
-        np.quantile(a.astype(float), q, axis, method=method, keepdims=keepdims)
+        np.quantile(wide, q, axis, method=method, keepdims=keepdims)
         for method in ("lower", "higher")
     )
     count = a.size * np.size(q) // low.size
@@ -212,7 +218,15 @@ def test_beta_in_f32_is_held_to_what_scipy_achieves(b):
         return lastbit.qualify(adapted.kernel, case="beta-f32-random")
 
     run(scipy.special.beta).assert_passed()
-    assert run(log_gamma_beta).verdict == "fail"
+    assert is_inaccurate(run(log_gamma_beta))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_correctly_rounded_beta_passes(dtype):
+    def exact(a, b):
+        return lastbit.truth("beta", {"a": a, "b": b})["y"]
+
+    qualify(exact, scipy.special.beta, *[np.ones((2, 3), dtype)] * 2).assert_passed()
 
 
 def test_the_kernel_is_named_pickled_and_hashed():
@@ -220,7 +234,7 @@ def test_the_kernel_is_named_pickled_and_hashed():
         return adapt(function, scipy.special.beta, np.ones(2), np.ones(2)).kernel
 
     kernel = pickle.loads(pickle.dumps(kernel_of(log_gamma_beta)))
-    assert (kernel.name, kernel.formats, kernel.contract) == ("log_gamma_beta", ["f64"], "scipy")
+    assert (kernel.name, kernel.formats) == ("log_gamma_beta", ["f64"])
     assert kernel.function({"a": np.ones(1), "b": np.ones(1)}, {}) == 1
     assert Source(kernel.function).digest() != Source(kernel_of(normal).function).digest()
 
@@ -328,7 +342,7 @@ def test_attention_s_faults_are_found(torch):
         return sound_attention(q, k, v)
 
     assert "mask_edges" in failed_designs(qualify(first_mask, sdpa, q, q, q, mask, sizes=SMALL))
-    assert qualify(no_scale, sdpa, q, q, q, scale=0.25, sizes=SMALL).verdict == "fail"
+    assert is_inaccurate(qualify(no_scale, sdpa, q, q, q, scale=0.25, sizes=SMALL))
     # PyTorch's conventions pass. Its zeros for a NaN depend on the processor.
     report = qualify(sdpa, sdpa, q, q, q, mask, sizes=SMALL)
     assert {each.kind for each in report.findings} <= {"missed_nan"}
@@ -357,7 +371,7 @@ def test_scaled_mm(torch, rowwise):
     assert_judged(reference, *args, **kwargs)
     sizes = {"input.0": "..20", "mat2.1": "..20", "mat2.0": "16n,..256"}
     qualify(sound, reference, *args, sizes=sizes, **kwargs).assert_passed()
-    assert qualify(narrow, reference, *args, sizes=sizes, **kwargs).verdict == "fail"
+    assert is_inaccurate(qualify(narrow, reference, *args, sizes=sizes, **kwargs))
     assert counterpart(reference).call(args, {}, None) is None
     with pytest.raises(lastbit.InputError, match=r"scale_a and scale_b must be"):
         judge(None, reference, *args[:2], torch.ones(1, 4), torch.ones(16, 1), **kwargs)
@@ -380,7 +394,8 @@ def test_torch_quantile(torch):
     assert_judged(torch.quantile, input=x.double(), q=torch.tensor(0.25).double(), axis=-1)
     example, sizes = (torch.quantile, x, q, 1), {"input.1": "..70"}
     qualify(torch.quantile, *example, sizes=sizes, interpolation="lower").assert_passed()
-    assert qualify(torch.nanquantile, *example, sizes=sizes, interpolation="lower").failed_cases
+    report = qualify(torch.nanquantile, *example, sizes=sizes, interpolation="lower")
+    assert {each.kind for each in report.findings} == {"missed_nan"}
 
 
 def bag_example(torch, kind):
@@ -413,7 +428,7 @@ def test_embedding_bag(torch, kind):
     def forgetful(*args, padding_idx=None, per_sample_weights=None, **kwargs):
         return reference(*args, **kwargs | {"mode": "sum" if kind != "padded" else "mean"})
 
-    assert qualify(forgetful, reference, *args, sizes=sizes, **kwargs).verdict == "fail"
+    assert is_inaccurate(qualify(forgetful, reference, *args, sizes=sizes, **kwargs))
 
 
 @frameworks

@@ -21,6 +21,7 @@ from lastbit._library._sizes import Limits, Split, parts
 
 # SciPy works in f64, so its log-gammas cost a narrower result nothing.
 _NARROW = 'format = 1\nname = "scipy-forward"\nbeta.conventions = "scipy"\n'
+_LOG_GAMMA = 'format = 1\nname = "log-gamma"\nbeta.bound = "log_gamma"\n'
 
 
 def _signature(a: Any, b: Any, /, out: Any = None) -> None: ...
@@ -103,7 +104,10 @@ def _adapt(example: Arguments, call: Caller, limits: Limits) -> Adapted:
     narrowest = _typed(example)[0]
     own = "f64" if is_number(example[narrowest]) else example.format(narrowest, FLOATS)
     function = partial(_run, call, forms, shared, split)
-    return Adapted(Kernel("beta", function, "", [own], "" if own == "f64" else _NARROW), {})
+    # A contract has one convention at the poles. Under SciPy's a correctly rounded kernel would
+    # fail the cases, and SciPy's own faults fail them under either.
+    contract = _LOG_GAMMA if own == "f64" else "default"
+    return Adapted(Kernel("beta", function, formats=[own], contract=contract), {})
 
 
 def _contract(given: Arguments) -> str:
