@@ -22,7 +22,7 @@ target_link_libraries(lastbit_conformance
     tomlplusplus::tomlplusplus PkgConfig::highway PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 
 # Code that does little arithmetic compiles in two thirds of the time at -O1.
-list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits|recipes|explain|variety)\\.cpp$|/ops/(fused|jagged)/|/attention/(merge|serve)\\.cpp$|/(gemm/gemm|quantize/quantize|formula/operation)\\.cpp$")
+list(FILTER sources INCLUDE REGEX "/conformance/(audit|cli|contract|hunt|io|model|release|report|run|shrink|trial)/|cases\\.cpp$|/(planner|selection|fit|limits|recipes|explain|variety)\\.cpp$|/ops/(fused|jagged)/|/attention/(merge|serve)\\.cpp$|/(gemm/gemm|quantize/quantize|formula/operation|graph/(operation|graph_file))\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # GCC vectorises the bounds' inner loops only at -O3.
 set_source_files_properties(judge/error_map.cpp judge/suspects.cpp
@@ -35,6 +35,8 @@ set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/
   formula/attend_rule.cpp formula/attention_model.cpp formula/bag_rule.cpp
   ops/attention/gradient_errors.cpp
   formula/product_rule.cpp formula/row_rules.cpp formula/row_sums.cpp ops/quantize/bound.cpp
+  graph/element_errors.cpp graph/kernel_walk.cpp graph/probes.cpp graph/product_errors.cpp
+  graph/row_errors.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 
 function(lastbit_program name)
@@ -51,7 +53,7 @@ add_dependencies(lastbit lastbit-worker)
 
 # What a user runs: the programs and their modules, without the tests.
 add_custom_target(programs DEPENDS lastbit lastbit-catalogue)
-foreach(op ${LASTBIT_OPS})
+foreach(op ${LASTBIT_OPS} formula)
   # They share one copy of the library, and so link at once.
   add_executable(lastbit-repro-${op} cli/repro_main.cpp)
   target_link_libraries(lastbit-repro-${op} PRIVATE lastbit_shared)

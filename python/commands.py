@@ -10,5 +10,5 @@ TABLE = Path(__file__).resolve().parents[1] / "conformance/ops/table.def"
 
 def dynamic_metadata(settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:
     ops = re.findall(r"^OPERATION\((\w+)\)$", TABLE.read_text(), re.MULTILINE)
-    reproducers = {f"lastbit-repro-{op}": "lastbit._cli:reproduce" for op in ops}
+    reproducers = {f"lastbit-repro-{op}": "lastbit._cli:reproduce" for op in [*ops, "formula"]}
     return {"scripts": {"lastbit": "lastbit._cli:main", **reproducers}}

@@ -32,6 +32,14 @@ add_library(lastbit_reference STATIC
   formula/product.cpp
   formula/real.cpp
   formula/truth.cpp
+  graph/element_steps.cpp
+  graph/function_steps.cpp
+  graph/graph.cpp
+  graph/product_step.cpp
+  graph/row_steps.cpp
+  graph/truth.cpp
+  graph/view.cpp
+  graph/walk.cpp
   ops/attention/attention.cpp
   ops/attention/backward.cpp
   ops/attention/backward_definition.cpp
@@ -75,6 +83,7 @@ set_source_files_properties(
   ops/attention/backward.cpp ops/attention/whole_head.cpp
   formula/estimate_elements.cpp formula/estimate_functions.cpp formula/estimate_product.cpp
   formula/estimate_rows.cpp formula/product.cpp ops/quantize/quantize.cpp
+  graph/element_steps.cpp graph/product_step.cpp graph/row_steps.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 
 if(LASTBIT_TESTS)

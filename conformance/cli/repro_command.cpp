@@ -7,6 +7,8 @@
 #include "conformance/release/replay.hpp"
 #include "conformance/report/columns.hpp"
 #include "conformance/report/summary.hpp"
+#include "conformance/run/check.hpp"
+#include "conformance/run/own_reference.hpp"
 #include "conformance/shrink/export.hpp"
 #include "conformance/shrink/shrink.hpp"
 #include "conformance/trial/closing.hpp"
@@ -31,8 +33,37 @@ struct Options {
   int jobs = 0;
 };
 
-Case chosen_case(const Options& options) {
-  if (std::error_code absent; !std::filesystem::exists(options.case_path, absent))
+std::optional<Case> own_case(const Options& options, const std::vector<Backend>& backends) {
+  for (const Backend& backend : backends)
+    for (const auto& [kernel, reference] : backend.references)
+      for (const Recipe& recipe : reference->recipes({.tier = Tier::exhaustive}, options.case_path))
+        return recipe.build(options.trial.seed);
+  return std::nullopt;
+}
+
+// A formula's case file holds the outputs that failed.
+int judge_stored_outputs(const Options& options) {
+  const Case problem = read_case(options.case_path, OverrideOptions().overrides());
+  if (problem.op != options.op)
+    reject("{0}: is a case of {1}; run lastbit-repro-{1}", options.case_path, problem.op);
+  const Tensors stored = read_tensors(options.case_path, "y").tensors;
+  if (!stored.contains("y") || !options.shrink_to.empty())
+    reject("{}: {}; name the kernel with --backend or --plugin", options.case_path,
+           stored.contains("y") ? "only a kernel's failure can be shrunk" : "it holds no outputs");
+  const Report report = check(
+      problem, load_contract(options.contract.empty() ? "default" : options.contract), stored);
+  const Result& result = report.results.front();
+  fmt::print("the stored outputs: {} (external, contract {})\n{}\n", name_of(result.status),
+             one_line(result.subject.contract), printable(explain(problem, result)));
+  return exit_status(summarise(report).verdict);
+}
+
+Case chosen_case(const Options& options, const std::vector<Backend>& backends) {
+  std::error_code absent;
+  const bool is_file = std::filesystem::exists(options.case_path, absent);
+  if (!is_file)
+    if (auto own = own_case(options, backends)) return std::move(*own);
+  if (!is_file)
     if (auto generated = generated_case(options.case_path, options.trial.seed, options.shapes,
                                         params_from_assignments(options.params)))
       return std::move(*generated);
@@ -60,17 +91,14 @@ void hand_over(const Options& options, const Case& problem, const Report& report
     best = std::move(*small);
     fmt::print("shrunk to {}\n{}\n", describe(best).inputs, one_line(describe(best).message));
   }
-  if (!options.shrink_to.empty()) write_case(options.shrink_to, best.problem);
-  if (!options.export_to.empty()) {
-    // The codes that a quantiser may give depend on its own scales.
-    Tensors got;
-    if (operation_named(problem.op).given != nullptr)
-      got = Trial(best.problem, options.trial)
-                .execute(candidate, *candidate.backend.connect())
-                .outputs;
+  // The codes that a quantiser may give depend on its own scales.
+  Tensors got;
+  if (operation_named(problem.op).given != nullptr)
+    got = Trial(best.problem, options.trial).execute(candidate, *candidate.backend.connect()).outputs;
+  if (!options.shrink_to.empty()) write_case(options.shrink_to, as_saved(best.problem, got));
+  if (!options.export_to.empty())
     export_case(options.export_to, best.problem, best.result, candidate.contract,
                 stable_hash(best.problem.id) + 3 * options.trial.seed, got);
-  }
   for (const std::string& place : {options.shrink_to, options.export_to})
     if (!place.empty()) fmt::print("wrote {}\n", place);
 }
@@ -85,9 +113,13 @@ int reproduce(const Options& options) {
   for (const std::string& target : {options.shrink_to, exported})
     if (std::filesystem::equivalent(options.case_path, target, absent))
       reject("{}: the case would be overwritten", options.case_path);
+  if (options.op == formula_op && !options.export_to.empty())
+    reject("--export does not take a formula, whose case file replays by itself");
   if (!options.export_to.empty()) require_room_for_export(options.export_to);
   const JobLimit limit(options.jobs);
-  Trial trial(chosen_case(options), options.trial);
+  if (options.op == formula_op && !options.backends.chosen()) return judge_stored_outputs(options);
+  const std::vector<Backend> backends = options.backends.load();
+  Trial trial(chosen_case(options, backends), options.trial);
   const Case& problem = trial.problem();
   if (problem.op != options.op)
     reject("{0}: is a case of {1}; run lastbit-repro-{1}", options.case_path, problem.op);
@@ -95,7 +127,6 @@ int reproduce(const Options& options) {
       options.contract.empty() ? std::nullopt : std::optional(load_contract(options.contract));
 
   Report report;
-  const std::vector<Backend> backends = options.backends.load();
   std::vector<Candidate> candidates;
   for (const Backend& backend : backends) {
     if (!backend.info.unavailable.empty() && (options.backends.chosen() || backend.info.broken))

@@ -14,6 +14,14 @@ std::span<double> errors_of(Bounded row) { return {row.errors, row.errors + row.
 std::span<const double> values_of(Bounded row) { return {row.values, row.values + row.size}; }
 void fill(Bounded row, double error) { std::fill_n(row.errors, row.size, error); }
 
+// The root of the mean of the squares of x - shift. It uses `scratch`.
+double rms_of(const double* x, double shift, std::span<double> scratch) {
+  each(std::ssize(scratch), [=](Index i) { scratch[i] = (x[i] - shift) * (x[i] - shift); });
+  return std::sqrt(rounded_sum_of(scratch) / static_cast<double>(scratch.size()));
+}
+
+}  // namespace
+
 // Subtracting the greatest score m, changing the base and exp move the logarithm of weight j by at
 // most r_j = 4 u_c (|x_j| + |m|) + e_x. So the logarithm of their sum moves by at most
 // log(sum p_j exp(r_j)). The sum's n additions, a rescaling and the logarithm add the rest of
@@ -57,12 +65,6 @@ void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Boun
     const double error = std::min(weights[i] * factor - y.values[i] + least, 1.0);
     y.errors[i] = x.values[i] == -INFINITY ? 0 : error;
   });
-}
-
-// The root of the mean of the squares of x - shift. It uses `scratch`.
-double rms_of(const double* x, double shift, std::span<double> scratch) {
-  each(std::ssize(scratch), [=](Index i) { scratch[i] = (x[i] - shift) * (x[i] - shift); });
-  return std::sqrt(rounded_sum_of(scratch) / static_cast<double>(scratch.size()));
 }
 
 // The sum of n squares, eps, the root and the quotient move z by (n + 8) u_a of itself. A mean errs
@@ -124,8 +126,6 @@ void bound_cumsum(const Arithmetic& arithmetic, Bounded x, Bounded y) {
     y.errors[j] = size > accumulator.max ? excused : exact ? 0 : given + own;
   }
 }
-
-}  // namespace
 
 BoundRow rule(const primitive::Softmax& form, const Site& site) {
   return [&form, &arithmetic = site.arithmetic](Index, Arguments arguments, Bounded y) {

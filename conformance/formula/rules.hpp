@@ -94,6 +94,12 @@ BoundRow rule(const primitive::Sum&, const Site&);
 BoundRow rule(const primitive::Cap&, const Site&);
 BoundRow rule(const primitive::Bag&, const Site&);
 
+// The rules of those primitives, for one row that is not empty.
+void bound_softmax(const Arithmetic& arithmetic, bool logarithm, Bounded x, Bounded y);
+void bound_normalise(const Arithmetic& arithmetic, const primitive::Normalise& form, Bounded x,
+                     Bounded y);
+void bound_cumsum(const Arithmetic& arithmetic, Bounded x, Bounded y);
+
 // The error of limit * tanh(x / limit), which is `capped`, where x is off by `error`.
 double error_of_cap(const Arithmetic& arithmetic, double limit, double capped, double error);
 // The expected error of one element of a bag.

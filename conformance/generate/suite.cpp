@@ -4,6 +4,8 @@
 
 #include "conformance/generate/fit.hpp"
 
+#include "conformance/operation/axes.hpp"
+
 namespace lastbit {
 namespace {
 
@@ -22,7 +24,8 @@ void lay_out(Case& problem) {
   const auto assign = [&](std::string_view name) {
     problem.layouts[std::string(name)] = kinds[(turn += step) % kinds.size()];
   };
-  const Signature& signature = *operation_named(problem.op).signature;
+  const Signature& signature =
+      problem.op == formula_op ? signature_of(problem) : *operation_named(problem.op).signature;
   for (const InputSpec& input : signature.inputs)
     if (problem.inputs.contains(input.name)) assign(input.name);
   for (const OutputSpec& output : outputs_of(problem)) assign(output.name);

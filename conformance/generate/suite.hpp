@@ -53,6 +53,8 @@ struct Recipe {
   std::string fault;                       // that kind, in plain words
   std::shared_ptr<const Pattern> pattern;  // null if it has one form only
   Form form;
+  // For one with no pattern: what to try if the kernel declines it. May be empty, or give null.
+  std::function<std::shared_ptr<const Recipe>()> otherwise;
 
   Case build(std::uint64_t seed) const;
 };

@@ -48,8 +48,16 @@ void ExcessTest::add(const OutputJudge& output, const OutputJudge::Nearest& near
       flats.push_back(flat);
   if (flats.empty()) return;
 
-  const std::vector<double> errors = expected.of(flats);
-  const std::vector<double> others = flushed != nullptr ? flushed->of(flats) : errors;
+  std::vector<double> needed;
+  for (const Index flat : flats) {
+    const double share = error_at(output, flat) / most_over_expected;
+    needed.push_back(share > least_at(flat) ? share : 0);
+  }
+  const auto estimate = [&](const ExpectedError& own) {
+    return own.until ? own.until(flats, needed) : own.of(flats);
+  };
+  const std::vector<double> errors = estimate(expected);
+  const std::vector<double> others = flushed != nullptr ? estimate(*flushed) : errors;
   for (std::size_t i = 0; i < flats.size(); ++i) {
     // An estimate that left double's range says nothing.
     if (std::isnan(errors[i] + others[i])) continue;

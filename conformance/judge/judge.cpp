@@ -58,8 +58,11 @@ Expectation::Reading Expectation::read(const Case& problem,
     if (std::optional<Truth> other = operation.conventional_truth(problem, contract_))
       truth = std::make_shared<Truth>(std::move(*other));
   Allowances allowances = operation.allow(problem, *truth, contract_);
-  return {std::move(truth), std::move(allowances),
-          operation.expect != nullptr ? operation.expect(problem, contract_) : ExpectedErrors()};
+  ExpectedErrors expected =
+      operation.expect != nullptr ? operation.expect(problem, contract_) : ExpectedErrors();
+  for (const auto& [name, allowance] : allowances)
+    if (allowance.expected) expected[name] = *allowance.expected;
+  return {std::move(truth), std::move(allowances), std::move(expected)};
 }
 
 Expectation Expectation::given(const Tensors& outputs) const {

@@ -37,9 +37,10 @@ std::vector<Result> tally_all(Pieces& pieces, std::span<const Submission> submis
 }
 
 // The submission under each shipped contract that what the runner saw does not already break.
-std::vector<Submission> under_shipped_contracts(const Submission& submission) {
+std::vector<Submission> under_shipped_contracts(const Case& problem, const Submission& submission) {
   std::vector<Submission> tries;
   for (const Contract& contract : shipped_contracts()) {
+    if (!passes_filter(operation_named(problem.op).contracts_tried, contract.name)) continue;
     Observations seen = submission.seen;
     // Bits that change between runs break only a contract that promises otherwise.
     if (!contract.deterministic && !contract.batch_invariant)
@@ -74,7 +75,7 @@ std::vector<std::vector<std::string>> names_met(Pieces& pieces,
   std::vector<Submission> tries;
   std::vector<std::size_t> owners;
   for (std::size_t i = 0; i < submissions.size(); ++i) {
-    std::vector<Submission> own = under_shipped_contracts(submissions[i]);
+    std::vector<Submission> own = under_shipped_contracts(pieces.problem(), submissions[i]);
     std::set<Kind> tried;
     for (const Finding& finding : findings[i])
       if (finding.element && tried.insert(finding.kind).second)

@@ -42,10 +42,11 @@ Tensors rounded_truth(Pieces pieces) {
     for (const auto& [name, truth] : piece.truth) {
       const Region region = region_of(bound, first_output(piece.problem.op), piece.region, name);
       if (!done.emplace(name, region.first).second) continue;
-      if (!truth.undecided.empty())
-        throw std::range_error(fmt::format(
-            "{}{} is undecided at the precision limit", name,
-            to_string(region.place(unravel(truth.undecided[0], truth.rounded.shape())))));
+      for (const std::vector<Index>* open : {&truth.undecided, &truth.unrounded})
+        if (!open->empty())
+          throw std::range_error(
+              fmt::format("{}{} is undecided at the precision limit", name,
+                          to_string(region.place(unravel(open->front(), truth.rounded.shape())))));
       paste(truth.rounded, region, outputs[name]);
     }
   });

@@ -90,7 +90,9 @@ void Tally::add(const Expectation& beforehand, const Region& region,
   const BoundAxes bound = bound_axes(problem_);
   const std::string first = first_output(problem_.op);
   std::optional<Expectation> given;
-  if (operation_named(problem_.op).given != nullptr) {
+  if (const Operation& operation = operation_named(problem_.op);
+      operation.given != nullptr &&
+      (operation.needs_given == nullptr || operation.needs_given(problem_))) {
     Tensors parts;
     for (const Output& output : outputs_)
       parts[output.spec.name] = cut(output.got, region_of(bound, first, region, output.spec.name));
@@ -112,6 +114,7 @@ void Tally::add(const Expectation& beforehand, const Region& region,
     };
     const OutputReading reading = view(expected.reading());
     if (result_.reason.empty()) result_.reason = reading.allowance.doubt;
+    if (!reading.allowance.note.empty()) result_.notes.push_back(reading.allowance.note);
     const Format& format = judged_format(spec, reading.allowance, got);
     const OutputJudge judge = {
         .name = spec.name,
@@ -142,7 +145,9 @@ void Tally::add(const Expectation& beforehand, const Region& region,
     if (severities == nullptr && errors.contains(spec.name) &&
         !result_.statistics.wrong.contains(Kind::accuracy))
       output.excess.add(judge, nearest, errors.at(spec.name),
-                        expected.flushed() ? &expected.flushed()->expected.at(spec.name) : nullptr);
+                        expected.flushed() && expected.flushed()->expected.contains(spec.name)
+                            ? &expected.flushed()->expected.at(spec.name)
+                            : nullptr);
   }
   if (seen_.nan_places.empty()) return;
   for (const auto& [name, truth] : *expected.reading().truth)

@@ -58,6 +58,9 @@ ParamValue checked_value(const ParamValue& value, const ParamSpec& spec) {
     case ParamType::integer:
       if (std::holds_alternative<Index>(value)) return value;
       throw refuse("an integer");
+    case ParamType::text:
+      if (std::holds_alternative<std::string>(value)) return value;
+      throw refuse("a string");
     case ParamType::flag:
       if (std::holds_alternative<bool>(value)) return value;
       throw refuse("true or false");

@@ -14,7 +14,8 @@ enum class ParamType : std::uint8_t {
   number,
   optional_integer,
   optional_choice,
-  pair
+  pair,
+  text
 };
 
 struct ParamSpec {

@@ -128,7 +128,7 @@ struct Result {
   std::optional<Element> worst;  // by ULP
   BiasSample bias;
   std::vector<std::string> notes;
-  std::vector<std::string> would_meet;  // for a failure, the shipped contracts that accept it
+  std::vector<std::string> would_meet;  // other shipped contracts that accept it; tighter ones for a pass
   std::string case_file;                // for a failure, relative to the report
   std::string replay;
   std::string error_map;     // see judge/error_map.hpp

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_map>
 
 #include "conformance/model/case.hpp"
+#include "conformance/operation/expected_error.hpp"
 
 namespace lastbit {
 
@@ -58,6 +60,9 @@ struct Allowance {
 
   // What is amiss in the inputs, if that excuses elements. The case then cannot pass.
   std::string doubt;
+  // In place of Operation::expect, where it is worked out together with the bound.
+  std::optional<ExpectedError> expected;
+  std::string note;  // for the report, whatever the verdict
 
   double bound_at(Index flat) const { return bound.empty() ? 0 : bound[flat]; }
   Rule rule_at(Index flat) const { return rules.empty() ? Rule::bounded : rules[flat]; }

@@ -25,6 +25,9 @@ struct ExpectedError {
   std::function<RowGuess(Index row)> guess;
   // Walks the terms of a few elements, whose positions ascend.
   std::function<std::vector<double>(std::span<const Index>)> of;
+  // In place of `of`, for an estimate that is costly and only grows as it is refined. It may stop
+  // once each element's is at least what is `needed`.
+  std::function<std::vector<double>(std::span<const Index>, std::span<const double> needed)> until;
 };
 
 // By output. One whose bound is already tight has none.

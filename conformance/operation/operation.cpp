@@ -19,6 +19,7 @@ Operation derive(Operation operation) {
 }
 
 const Operation* find_operation(std::string_view name) {
+  if (name == formula_op) return &formula_operation();
   const auto found = std::ranges::find(operations(), name, &Operation::name);
   return found == operations().end() ? nullptr : &*found;
 }
@@ -36,6 +37,7 @@ bool works_on_pairs(std::string_view op) {
 }
 
 const Operation& operation_named(std::string_view name) {
+  if (const Operation* found = find_operation(name)) return *found;
   Names names;
   for (const Operation& operation : operations()) names.push_back(operation.name);
   return operations()[position_of("op", name, names)];
@@ -47,17 +49,20 @@ void complete(Case& problem) {
   for (const ParamSpec& spec : operation.params)
     if (!spec.opt_in) problem.params.try_emplace(std::string(spec.name), spec.initial);
 
-  for (const std::string_view name : operation.required_inputs)
+  // A formula names its own tensors.
+  const Signature* signature = problem.op == formula_op ? &signature_of(problem) : operation.signature;
+  Names known = operation.required_inputs;
+  if (problem.op == formula_op)
+    for (const InputSpec& input : signature->inputs) known.push_back(input.name);
+  for (const std::string_view name : known)
     if (!problem.inputs.contains(name))
       reject("tensor '{}' is missing; {} needs it", name, problem.op);
   // A misspelt optional input would otherwise be dropped in silence. One dump may hold the outputs
   // too.
-  Names known = operation.required_inputs;
   known.insert(known.end(), operation.optional_inputs.begin(), operation.optional_inputs.end());
   // A tensor under a wrong name comes first, since its absence may make the others look wrong.
   for (const auto& [name, tensor] : problem.inputs)
-    if (operation.signature != nullptr &&
-        std::ranges::count(operation.signature->outputs, name, &ResultSpec::name) == 0)
+    if (signature != nullptr && std::ranges::count(signature->outputs, name, &ResultSpec::name) == 0)
       position_of("tensor", name, known);
   if (operation.check_params != nullptr) operation.check_params(problem);
   for (const OutputSpec& output : operation.outputs(problem)) problem.inputs.erase(output.name);
@@ -65,7 +70,8 @@ void complete(Case& problem) {
 }
 
 DType first_format(const Case& problem) {
-  return problem.input(operation_named(problem.op).required_inputs[0]).dtype();
+  const Names& required = operation_named(problem.op).required_inputs;
+  return problem.input(required.empty() ? signature_of(problem).inputs[0].name : required[0]).dtype();
 }
 
 std::vector<OutputSpec> outputs_of(const Case& problem) {

@@ -130,6 +130,10 @@ struct Operation {
   bool (*is_impossible)(const Form&) = nullptr;
   // The axis along which Layout::spread moves the rows apart.
   std::string_view spread_axis;
+  // The shipped contracts that a failure is tried against. Empty means all.
+  Names contracts_tried;
+  // Whether `given` has anything to change in this case. Null means that it always has.
+  bool (*needs_given)(const Case&) = nullptr;
 };
 
 // Fills in the inputs' names, `outputs`, `first_alone`, `cutting` and `inputs_for`.
@@ -144,6 +148,11 @@ class AddedOperation {
   AddedOperation& operator=(const AddedOperation&) = delete;
   ~AddedOperation();
 };
+
+// The operation whose cases bring their own formula, and with it their inputs and outputs. It has
+// no cases of its own, so operations() leaves it out.
+inline constexpr std::string_view formula_op = "formula";
+const Operation& formula_operation();
 
 const std::vector<Operation>& operations();
 // Throws InputError for an unknown name.

@@ -30,6 +30,13 @@ const std::vector<Recipe>& all_recipes_of(const std::string& op) {
   return place->second;
 }
 
+bool ran_at(const Report& report, const BackendInfo& backend, const std::string& tier) {
+  return std::ranges::any_of(report.parts, [&](const Part& part) {
+    return part.configuration == configuration_of(backend) && part.finished &&
+           position_of("tier", part.request.tier, tier_names) >= position_of("tier", tier, tier_names);
+  });
+}
+
 // The runtime's checks are not generated cases, so the request must show that none was left out.
 bool ran_every_runtime_check(const Report& report, const BackendInfo& backend) {
   return std::ranges::any_of(report.parts, [&](const Part& part) {
@@ -43,7 +50,7 @@ bool ran_every_runtime_check(const Report& report, const BackendInfo& backend) {
 
 void read_scope(TomlTable& table, Scope& scope, std::string& tier) {
   for (const auto& [key, patterns] : scope_keys) table.read(key, scope.*patterns);
-  Names ops = {runtime_op};
+  Names ops = {runtime_op, formula_op};
   for (const Operation& operation : operations()) ops.push_back(operation.name);
   check_names(table, "op", scope.ops, ops);
   check_names(table, "dtype", scope.dtypes, format_names());
@@ -67,6 +74,15 @@ std::vector<std::string> Coverage::not_run(const Scope& scope, const std::string
     if (find_operation(kernel.op) == nullptr || !matches(scope.ops, kernel.op) ||
         !matches(scope.kernels, kernel.name))
       continue;
+    // Its cases come from its own reference, so only the run's coverage knows them.
+    if (kernel.op == formula_op) {
+      for (const DesignCoverage& own : report_.coverage)
+        if (own.subject.kernel == kernel.name && matches(scope.dtypes, own.subject.dtype) &&
+            configuration_of(own.subject) == configuration_of(backend) &&
+            (own.one_case || !own.untested.empty() || !ran_at(report_, backend, tier)))
+          absent[Tier::smoke].push_back(fmt::format("some cases of {}", kernel.name));
+      continue;
+    }
     for (const Recipe& recipe : all_recipes_of(kernel.op)) {
       if (!passes_filter(kernel.formats, recipe.dtype) || !matches(scope.cases, recipe.id) ||
           !matches(scope.dtypes, std::string(name_of(recipe.dtype))))

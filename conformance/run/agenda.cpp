@@ -87,15 +87,29 @@ bool opts_in(const Candidate& candidate, std::string_view feature) {
 Agenda::Agenda(const Qualification& plan) : plan_(plan) {
   Selection selection = plan.selection;
   const bool runtime = selection.ops.empty() || std::erase(selection.ops, runtime_op) > 0;
-  std::vector<Designs> selected;
-  if (plan.selection.ops.empty() || !selection.ops.empty()) selected = select_designs(selection);
+  const bool formulas = selection.ops.empty() ? plan.selection.ops.empty()
+                                              : std::erase(selection.ops, formula_op) > 0;
   choose_candidates();
+  const auto own = std::ranges::count_if(candidates_, &Candidate::reference);
+  // An axis of a reference is named ARGUMENT.AXIS.
+  Selection of_references = selection;
+  const auto is_of_reference = [](const std::string& size) { return size.find('.') < size.find('='); };
+  if (own > 0) std::erase_if(selection.sizes, is_of_reference);
+  if (own < std::ssize(candidates_)) std::erase_if(of_references.sizes, std::not_fn(is_of_reference));
+  std::vector<Designs> selected;
+  if (own == 0 || own < std::ssize(candidates_)) {
+    if (plan.selection.ops.empty() || !selection.ops.empty()) selected = select_designs(selection);
+  }
   const auto limits = limits_of(selection);
   for (Candidate& candidate : candidates_)
     if (const auto given = limits.find(candidate.kernel().op); given != limits.end())
       candidate.limits.narrow(given->second);
 
   choose_tasks(selected);
+  for (const Candidate& candidate : candidates_)
+    if (formulas && candidate.reference() != nullptr) add_own_tasks(candidate, of_references);
+  if (!plan.case_id.empty() && tasks_.empty())
+    reject("no selected case has the id '{}'", plan.case_id);
   if (runtime && std::ranges::any_of(plan.backends, [](const Backend& backend) {
         return backend.info.has_runtime;
       }))
@@ -143,8 +157,22 @@ void Agenda::choose_tasks(const std::vector<Designs>& selected) {
       coverage.not_applicable = coverage.left_out;
     }
   }
-  if (!plan_.case_id.empty() && tasks_.empty())
-    reject("no selected case has the id '{}'", plan_.case_id);
+}
+
+void Agenda::add_own_tasks(const Candidate& candidate, const Selection& selection) {
+  std::map<DType, std::set<std::string>> designs;
+  for (Recipe& recipe : candidate.reference()->recipes(selection, plan_.case_id)) {
+    if (plan_.keeps && !plan_.keeps(recipe)) continue;
+    designs[recipe.dtype].insert(recipe.design);
+    tasks_.push_back({TaskMode::kernel, recipe.id, std::move(recipe), 0, &candidate});
+  }
+  for (const auto& [dtype, names] : designs)
+    configure(coverage_
+                  .emplace_back(DesignCoverage{.subject = candidate.subject(dtype),
+                                               .untested = {names.begin(), names.end()},
+                                               .declared_limits = candidate.reference()->limits(),
+                                               .one_case = !plan_.case_id.empty()})
+                  .subject);
 }
 
 void Agenda::add_runtime_tasks() {
@@ -157,6 +185,7 @@ void Agenda::add_runtime_tasks() {
 }
 
 bool Agenda::is_for(const Task& task, const Candidate& candidate) const {
+  if (task.owner != nullptr) return task.owner == &candidate;
   return candidate.offers(task.recipe.op, task.recipe.dtype) &&
          (task.mode == TaskMode::kernel || candidate.backend.info.has_runtime) &&
          (opts_in(candidate, task.recipe.traits.feature) || !plan_.case_id.empty());

@@ -13,6 +13,7 @@ struct Task {
   std::string id;
   Recipe recipe;
   Index order = 0;  // among the tasks of all shards
+  const Candidate* owner = nullptr;  // of a case that comes from one kernel's own reference
 };
 
 // What a qualification is to do. The plan must outlive it.
@@ -40,6 +41,7 @@ class Agenda {
  private:
   void choose_candidates();
   void choose_tasks(const std::vector<Designs>& selected);
+  void add_own_tasks(const Candidate& candidate, const Selection& selection);
   void add_runtime_tasks();
 
   const Qualification& plan_;

@@ -6,6 +6,7 @@
 
 #include "conformance/model/excess.hpp"
 #include "conformance/release/replay.hpp"
+#include "conformance/run/own_reference.hpp"
 #include "conformance/run/refit.hpp"
 #include "conformance/run/storage.hpp"
 #include "conformance/trial/closing.hpp"
@@ -54,6 +55,7 @@ class Performer::Round {
     // What keeps a kernel out of a graph is nothing that another form could mend.
     const bool lacks_graphs = task_.mode == TaskMode::graph_replay &&
                               !(candidate.kernel().capturable && candidate.contract.deterministic);
+    if (task_.owner != nullptr && plan_.case_id.empty()) return run_until_taken(candidate);
     if (!recipe.pattern || !plan_.case_id.empty() || lacks_graphs) {
       if (const Execution execution = attempt(recipe, candidate); execution.declined())
         skip(
@@ -127,6 +129,16 @@ class Performer::Round {
     return ending;
   }
 
+  void run_until_taken(const Candidate& candidate) {
+    for (auto recipe = std::make_shared<const Recipe>(task_.recipe);;) {
+      const Execution execution = attempt(*recipe, candidate);
+      if (!execution.declined()) return;
+      limits_[&candidate] = {fmt::format("\"{}\"", execution.reason)};
+      recipe = recipe->otherwise ? recipe->otherwise() : nullptr;
+      if (!recipe) return skip(candidate, {{{}, Exclusion::none, execution.reason}});
+    }
+  }
+
   void skip(const Candidate& candidate, const Refit& refit, const std::string& id = "") {
     Exclusion exclusion = refit.fit.exclusion;
     // A kernel that does not take the user's own shape has no part in that run.
@@ -146,6 +158,7 @@ class Performer::Round {
                                       : trial.judge(form.attempts);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const auto& [candidate, execution] = form.attempts[i];
+      look_further(trial, form.attempts[i], results[i]);
       if (is_flagged(results[i])) save(trial.problem(), execution, results[i]);
       // Only outputs that were judged have a layout.
       if (plan_.on_outputs && !results[i].layout.empty()) {
@@ -159,12 +172,12 @@ class Performer::Round {
   }
 
   void save(const Case& problem, const Execution& execution, Result& result) const {
-    if (!execution.changed_earlier_outputs || problem.second_call)
+    if (problem.op != formula_op && (!execution.changed_earlier_outputs || problem.second_call))
       return storing([&] { save_failure(plan_.folder, problem, result); });
+    Case saved = as_saved(problem, execution.outputs);
     // A replay needs an earlier call too.
-    Case second = problem;
-    second.second_call = true;
-    storing([&] { save_failure(plan_.folder, second, result); });
+    saved.second_call = saved.second_call || execution.changed_earlier_outputs;
+    storing([&] { save_failure(plan_.folder, saved, result); });
   }
 
   Performer& performer_;

@@ -4,6 +4,7 @@
 #include "conformance/io/ownership.hpp"
 #include "conformance/release/replay.hpp"
 #include "conformance/report/coverage.hpp"
+#include "conformance/run/own_reference.hpp"
 #include "conformance/run/performer.hpp"
 #include "conformance/run/progress.hpp"
 #include "conformance/run/storage.hpp"
@@ -51,7 +52,25 @@ void shrink_failure(const Qualification& plan, const Candidate& candidate, Sessi
   result.reproducer->case_file =
       fmt::format("{}/{}{}", case_folders[1], small->problem.id, case_extension);
   make_folder(plan.folder / case_folders[1]);
-  write_own_case(plan.folder / result.reproducer->case_file, small->problem);
+  const Tensors outputs = candidate.reference() == nullptr
+                              ? Tensors()
+                              : Trial(small->problem, plan.trial).execute(candidate, session).outputs;
+  write_own_case(plan.folder / result.reproducer->case_file, as_saved(small->problem, outputs));
+}
+
+// The bias test comes after the run, and no list of cases can make these again.
+void save_own_biased(const Qualification& plan, const Agenda& agenda, Report& report) {
+  for (Result& result : report.results) {
+    const Task* task = agenda.task_of(result);
+    if (!result.has(Kind::bias) || !result.case_file.empty() || plan.folder.empty() ||
+        task == nullptr || task->owner == nullptr)
+      continue;
+    for (const Recipe& recipe : task->owner->reference()->recipes(plan.selection, result.case_id)) {
+      const Trial trial(recipe.build(plan.trial.seed), plan.trial);
+      const Execution execution = trial.execute(*task->owner, *task->owner->backend.connect());
+      save_failure(plan.folder, as_saved(trial.problem(), execution.outputs), result);
+    }
+  }
 }
 
 // Returns false if it was cut short.
@@ -121,7 +140,7 @@ Report qualify(const Qualification& plan) {
         std::ranges::move(performer.failed_questions(), std::back_inserter(report.results));
         std::ranges::move(performer.failed_closes(), std::back_inserter(report.results));
       }
-      if (plan.shard.count == 1) storing([&] { decide_bias_of(report, plan.folder); });
+      if (plan.shard.count == 1) storing([&] { decide_bias_of(report, plan.folder); save_own_biased(plan, agenda, report); });
       finished = shrink_failures(plan, agenda, jobs, report) && finished;
     });
 
@@ -133,6 +152,7 @@ Report qualify(const Qualification& plan) {
   if (finished && plan.shard.count == 1) note_what_never_ran(plan, report);
   performer.name_devices(report);
   settle_coverage(report);
+  if (finished && plan.shard.count == 1 && plan.case_id.empty()) name_tightest_contracts(report);
   point_replays(report, plan.folder);
   return report;
 }

@@ -54,12 +54,14 @@ class Search {
   bool accept(Case problem) {
     if (exhausted()) return false;
     try {
+      if (OwnReference* reference = candidate_.reference()) reference->restate(problem);
       complete(problem);
     } catch (const InputError&) {
       return false;
     }
     if (!candidate_.limits.broken_by(problem).empty()) return false;
-    ++launches_;
+    // Each new shape of a formula is traced again, which costs as much as several launches.
+    launches_ += problem.params == best_.problem.params || problem.op != formula_op ? 1 : 4;
     work_left_ -= size_of(problem);
     Trial trial(std::move(problem), options_);
     Result result = trial.run(candidate_, session_);
@@ -137,7 +139,7 @@ class Search {
             problem.inputs.erase(std::string(input.name));
       });
     for (const ParamSpec& spec : operation.params)
-      if (best_.problem.params.contains(spec.name))
+      if (best_.problem.params.contains(spec.name) && spec.type != ParamType::text)
         attempt([&](Case& problem) { problem.params[std::string(spec.name)] = spec.initial; });
   }
 

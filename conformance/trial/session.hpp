@@ -62,11 +62,31 @@ class Session {
   }
 };
 
+struct Recipe;
+struct Selection;
+
+// The reference that a kernel's own author wrote, from which the kernel's cases come.
+class OwnReference {
+ public:
+  virtual ~OwnReference() = default;
+  // The sizes and arguments that its author has restricted, for the report.
+  virtual std::string limits() const = 0;
+  // With an id, just that case or none.
+  virtual std::vector<Recipe> recipes(const Selection& selection, const std::string& id) = 0;
+  // Gives a case whose inputs were cut the formula for their shapes. Throws InputError if it has
+  // none.
+  virtual void restate(Case& problem) = 0;
+  // What it gives when its own library runs it, or nothing if that fails.
+  virtual std::optional<Tensors> evaluate(const Case& problem) = 0;
+};
+
 struct Backend {
   BackendInfo info;
   std::function<std::unique_ptr<Session>()> connect;
   // What selects it on a reproducer's command line, as shell words.
   std::string replay_arguments;
+  // By the position of each kernel that has one.
+  std::map<std::size_t, std::shared_ptr<OwnReference>> references;
 };
 
 }  // namespace lastbit

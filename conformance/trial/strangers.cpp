@@ -4,7 +4,7 @@
 
 #include "conformance/io/case_file.hpp"
 #include "conformance/model/spelling.hpp"
-#include "conformance/operation/operation.hpp"
+#include "conformance/operation/axes.hpp"
 
 namespace lastbit {
 
@@ -28,7 +28,7 @@ std::vector<std::string> vet_metadata(const Metadata& metadata, std::string_view
 }
 
 std::vector<std::string> vet_outputs(const Case& problem, const Tensors& outputs) {
-  const auto& specs = operation_named(problem.op).signature->outputs;
+  const auto& specs = (problem.op == formula_op ? signature_of(problem) : *operation_named(problem.op).signature).outputs;
   std::vector<std::string> notes;
   for (const auto& [name, tensor] : outputs) {
     if (problem.inputs.contains(name) || std::ranges::count(specs, name, &ResultSpec::name) > 0)

@@ -74,6 +74,11 @@ bool Candidate::offers(std::string_view op, DType dtype) const {
   return kernel().op == op && passes_filter(kernel().formats, dtype);
 }
 
+OwnReference* Candidate::reference() const {
+  const auto found = backend.references.find(position);
+  return found == backend.references.end() ? nullptr : found->second.get();
+}
+
 Subject Candidate::subject(DType dtype) const {
   return {backend.info.name,           kernel().op,   kernel().name,
           std::string(name_of(dtype)), contract.name, backend.info.execution};
@@ -106,6 +111,10 @@ Case with_other_data(const Case& problem) {
   Case other = problem;
   other.second_call = false;
   for (auto& [name, tensor] : other.inputs) {
+    // Only a formula's reference knows which integers, or which values of one sign, are valid.
+    if (problem.op == formula_op &&
+        !(is_float(tensor.dtype()) && tensor.any([](double value) { return value < 0; })))
+      continue;
     const InputSpec& spec = *signature_of(problem).input(name);
     const Tensor& own = problem.input(name);
     for (Index flat = 0; flat < own.size(); ++flat) tensor.set(flat, other_value(spec, own, flat));
@@ -164,6 +173,10 @@ void Trial::look_for_changes(const Candidate& candidate, Session& session, Execu
   if (candidate.contract.deterministic) compare(problem_, 1, "when the case is run again", {});
   if (!candidate.contract.batch_invariant || !first.seen.findings.empty()) return;
   const Operation& operation = operation_named(problem_.op);
+  if (operation.vary == nullptr) {
+    first.unrepeated = "batch invariance cannot be tested, since a formula names no batch";
+    return;
+  }
   const Variation variation = operation.vary(problem_);
   compare(variation.changed, 2, "when only other rows of the batch are changed", variation.is_kept);
   if (operation.first_alone != nullptr)
@@ -186,6 +199,7 @@ Execution Trial::execute(const Candidate& candidate, Session& session) const {
 }
 
 Execution Trial::execute_graph(const Candidate& candidate, Session& session) const {
+  if (problem_.op == formula_op) return {Status::skip, "a formula's cases are not captured"};
   if (!candidate.kernel().capturable)
     return {Status::skip, "the kernel does not declare that it can be captured"};
   if (!candidate.contract.deterministic)
@@ -250,6 +264,14 @@ std::vector<Result> Trial::judge(std::span<const Attempt> attempts) {
           "the kernel had just been called with other data of the same shapes");
   }
   return results;
+}
+
+Result Trial::judge_under(const Contract& contract, const Tensors& outputs) {
+  try {
+    return judge_all(pieces_, std::array{Submission{contract, outputs}}).front();
+  } catch (const InputError& error) {
+    return {.status = Status::incomplete, .reason = error.what()};
+  }
 }
 
 Result Trial::run(const Candidate& candidate, Session& session) {

@@ -14,6 +14,8 @@ struct Candidate {
   Limits limits;  // that it declares; it is never called outside them
 
   const KernelInfo& kernel() const { return backend.info.kernels[position]; }
+  // Null for a kernel of a listed operation.
+  OwnReference* reference() const;
   bool offers(std::string_view op, DType dtype) const;
   Subject subject(DType dtype) const;
   // Declines a case outside the limits without a call.
@@ -54,7 +56,9 @@ class Trial {
 
   // One result for each. Attempts that are judged together share the truth of even a large case.
   std::vector<Result> judge(std::span<const Attempt> attempts);
-  // The same without a look at the outputs, for graphs.
+  // Just these outputs, with no contracts suggested. Those that do not fit the case are incomplete.
+  Result judge_under(const Contract& contract, const Tensors& outputs);
+  // As judge(), without a look at the outputs, for graphs.
   std::vector<Result> as_they_ended(std::span<const Attempt> attempts) const;
 
   // Both steps, for one kernel.

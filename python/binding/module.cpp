@@ -6,8 +6,6 @@
 
 #include <unistd.h>
 
-#include <cstring>
-
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/log.hpp"
 #include "conformance/generate/selection.hpp"
@@ -24,56 +22,19 @@
 #include "conformance/report/summary.hpp"
 #include "conformance/run/check.hpp"
 #include "conformance/run/modules.hpp"
+#include "conformance/run/own_reference.hpp"
 #include "conformance/run/qualify.hpp"
 #include "conformance/trial/jobs.hpp"
 #include "conformance/trial/namesakes.hpp"
+#include "python/binding/python_reference.hpp"
 
-namespace lastbit {
+namespace lastbit::binding {
 namespace {
 
-namespace nb = nanobind;
-using Strings = std::vector<std::string>;
 // A report as JSON, as a table, and with the worst element of its first failures explained.
 using Outcome = std::tuple<std::string, std::string, std::string>;
 
 constexpr int failures_explained = 3;
-
-template <class T = std::string>
-T field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
-}
-
-// Tensors cross as {name: (type, shape, row-major bytes)}, with a byte for each FP4 element.
-Tensors tensors_from(nb::handle packed) {
-  Tensors tensors;
-  for (const auto& [name, entry] : nb::cast<nb::dict>(packed)) {
-    Tensor tensor(enum_named<DType>("type", nb::cast<std::string>(entry[0]), dtype_names),
-                  nb::cast<Shape>(entry[1]));
-    const auto bytes = nb::cast<nb::bytes>(entry[2]);
-    if (bytes.size() != tensor.bytes().size())
-      reject("{} bytes do not fill the shape {}", bytes.size(), to_string(tensor.shape()));
-    if (bytes.size() > 0) std::memcpy(tensor.bytes().data(), bytes.data(), bytes.size());
-    tensors[nb::cast<std::string>(name)] = std::move(tensor);
-  }
-  return tensors;
-}
-
-nb::dict for_python(const Tensors& tensors) {
-  nb::dict result;
-  for (const auto& [name, tensor] : tensors)
-    result[name.c_str()] = nb::make_tuple(std::string(name_of(tensor.dtype())), tensor.shape(),
-                                          nb::bytes(tensor.bytes().data(), tensor.bytes().size()));
-  return result;
-}
-
-// The core copies and drops back ends on threads that do not hold the GIL.
-using SharedObject = std::shared_ptr<nb::object>;
-SharedObject shared(nb::handle object) {
-  return {new nb::object(nb::borrow(object)), [](nb::object* held) {
-            const nb::gil_scoped_acquire gil;
-            delete held;
-          }};
-}
 
 // Wraps a lastbit._session.Session.
 class PythonSession : public Session {
@@ -134,7 +95,10 @@ Backend backend_from(nb::handle binding) {
                       .notes = field(described, "notes"),
                       .libraries = field<Strings>(binding, "libraries")};
   const auto sources = field<Strings>(binding, "sources");
-  for (const nb::handle kernel : described.attr("kernels"))
+  std::map<std::size_t, std::shared_ptr<OwnReference>> references;
+  for (const nb::handle kernel : described.attr("kernels")) {
+    if (const nb::object cases = kernel.attr("cases"); !cases.is_none())
+      references[info.kernels.size()] = std::make_shared<PythonReference>(cases);
     info.kernels.push_back({.op = std::string(operation_named(field(kernel, "op")).name),
                             .name = field(kernel, "name"),
                             .description = field(kernel, "description"),
@@ -142,13 +106,14 @@ Backend backend_from(nb::handle binding) {
                             .formats = formats_named(field<Strings>(kernel, "formats")),
                             .limits = field(kernel, "limits"),
                             .source = sources.at(info.kernels.size())});
+  }
   name_apart(info.kernels);
   return {std::move(info),
           [connect = shared(binding.attr("connect"))] {
             const nb::gil_scoped_acquire gil;
             return std::make_unique<PythonSession>((*connect)());
           },
-          field(binding, "replay_arguments")};
+          field(binding, "replay_arguments"), std::move(references)};
 }
 
 // A shipped name, a file, or the text of a contract.
@@ -186,6 +151,27 @@ Outcome check_outputs(const std::string& op, const std::string& params, nb::hand
   return {to_json(report), to_text(report), printable(explain(problem, report.results.front()))};
 }
 
+// `eager` gives the reference's own outputs, or None.
+Outcome check_formula(const std::string& params, nb::handle inputs, nb::handle outputs,
+                      const std::string& contract_text, nb::handle eager) {
+  const Case problem = case_of(std::string(formula_op), params, inputs);
+  const Tensors got = tensors_from(outputs);
+  const nb::gil_scoped_release released;
+  const Contract contract = contract_from(contract_text);
+  Report report = check(problem, contract, got);
+  Result& result = report.results.front();
+  if (is_flagged(result)) {
+    std::optional<Tensors> own;
+    {
+      const nb::gil_scoped_acquire gil;
+      if (const nb::object packed = eager(); !packed.is_none()) own = tensors_from(packed);
+    }
+    Trial trial(problem, {});
+    if (own) note_inaccurate_reference(trial, contract, *own, result);
+  }
+  return {to_json(report), to_text(report), printable(explain(problem, result))};
+}
+
 // From a lastbit._api.Selection.
 Selection selection_from(nb::handle chosen) {
   return {.ops = field<Strings>(chosen, "ops"),
@@ -204,6 +190,15 @@ Case generated(const Selection& selection, const std::string& id, std::uint64_t 
   reject("no selected case has the id '{}'", id);
 }
 
+Case generated(const Qualification& plan, const Result& result) {
+  const Backend& backend = plan.backends.front();
+  for (const auto& [kernel, reference] : backend.references)
+    if (backend.info.kernels[kernel].name == result.subject.kernel)
+      for (const Recipe& recipe : reference->recipes(plan.selection, result.case_id))
+        return recipe.build(plan.trial.seed);
+  return generated(plan.selection, result.case_id, plan.trial.seed);
+}
+
 std::string explain_failures(const Qualification& plan, const Report& report) {
   std::string text;
   int left = failures_explained;
@@ -213,7 +208,7 @@ std::string explain_failures(const Qualification& plan, const Report& report) {
     if (!is_open(result) || result.design.empty() || left-- <= 0) continue;
     text +=
         fmt::format("{}case {}\n{}", text.empty() ? "" : "\n", result.case_id,
-                    explain(generated(plan.selection, result.case_id, plan.trial.seed), result));
+                    explain(generated(plan, result), result));
   }
   return printable(text);
 }
@@ -240,6 +235,7 @@ Outcome qualify_backend(nb::handle binding, nb::handle chosen, const std::string
   const auto workplace = folder.empty() ? std::nullopt : std::optional(Workplace(folder));
   if (workplace) plan.folder = workplace->folder();
   plan.journal = workplace.has_value();
+  if (workplace && !plan.backends.front().references.empty()) plan.shrinking = Shrinking::causes;
   plan.case_id = only;
   plan.ops_implied = field<bool>(chosen, "ops_implied");
   if (!contract.empty()) plan.contract = contract_from(contract);
@@ -280,11 +276,30 @@ nb::dict case_inputs(nb::handle chosen, const std::string& id, std::uint64_t see
   return for_python(problem.inputs);
 }
 
+nb::list list_own_cases(nb::handle own, nb::handle chosen) {
+  nb::list cases;
+  for (const Recipe& recipe : PythonReference(own).recipes(selection_from(chosen), ""))
+    cases.append(nb::make_tuple(recipe.id, std::string(name_of(recipe.dtype)), recipe.design));
+  return cases;
+}
+
+nb::dict own_case_inputs(nb::handle own, nb::handle chosen, const std::string& id,
+                         std::uint64_t seed) {
+  return for_python(PythonReference(own).recipes(selection_from(chosen), id).at(0).build(seed).inputs);
+}
+
 Strings output_names(const std::string& op) {
   Strings names;
   for (const ResultSpec& output : operation_named(op).signature->outputs)
     names.emplace_back(output.name);
   return names;
+}
+
+// The nearest lengths below and above that a limit such as "16n" allows. 0 means none.
+std::tuple<Index, Index> lengths_near(const Strings& limits, Index length) {
+  AxisLimit all;
+  for (const std::string& limit : limits) all.narrow(AxisLimit::parse(limit));
+  return {all.at_or_below(length).value_or(0), all.at_or_above(length).value_or(0)};
 }
 
 // `repro_op` names the reproducer to run, or is empty for `lastbit` itself.
@@ -324,12 +339,16 @@ void define(nb::module_& module) {
   module.attr("types") = types;
   module.def("printable", [](const std::string& text) { return printable(text); });
   module.def("outputs", output_names);
+  module.def("lengths_near", lengths_near);
   module.def("fault_sought_by", [](const std::string& op, const std::string& design) {
     return fault_sought_by(op, design);
   });
   module.attr("version") = std::string(built_version());
   module.def("truth", true_outputs);
   module.def("check", check_outputs);
+  module.def("check_formula", check_formula);
+  module.def("own_cases", list_own_cases);
+  module.def("own_case_inputs", own_case_inputs);
   module.def("qualify", qualify_backend);
   module.def("cases", list_cases);
   module.def("case_inputs", case_inputs);
@@ -337,7 +356,7 @@ void define(nb::module_& module) {
 }
 
 }  // namespace
-}  // namespace lastbit
+}  // namespace lastbit::binding
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro writes the signature.
-NB_MODULE(_core, module) { lastbit::define(module); }
+NB_MODULE(_core, module) { lastbit::binding::define(module); }

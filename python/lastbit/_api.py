@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from lastbit._arrays import Array, pack, unpack
 from lastbit._binding import bind, bind_named
 from lastbit._core import InputError
 from lastbit._kernel import Backend, Function, Kernel
+from lastbit._library import counterpart
 from lastbit._limits import Names, Sizes, name_list, size_words
 from lastbit._naming import as_backend, name_of
 from lastbit._params import params_from, with_infinities_as_text
+from lastbit._references import Bounds, Likeness, require_torch
 from lastbit._report import Report
 from lastbit._session import named_outputs
 
@@ -147,6 +149,42 @@ def assert_conforms(
     check(op, inputs, outputs, contract=contract, jobs=jobs, **params).assert_passed()
 
 
+def judge(
+    actual: Any, reference: Any, *args: Any, contract: PathLike = "default", **kwargs: Any
+) -> Report:
+    """Judges `actual` as a result of `reference(*args, **kwargs)`, which is written in PyTorch.
+
+    `actual` is a tuple if the reference returns one. Raises InputError, with the operator and the
+    line, if the reference cannot be judged.
+    """
+    if (known := counterpart(reference)) and (call := known.call(args, kwargs, actual)):
+        op, inputs, outputs, params = call
+        own = known.contract_for(args, kwargs) if contract == "default" else contract
+        return check(op, inputs, outputs, contract=own or contract, **params)
+    require_torch(reference)
+    from lastbit._like import results
+
+    return results.judge(actual, reference, args, kwargs, os.fspath(contract))
+
+
+def assert_close(
+    actual: Any, reference: Any, *args: Any, contract: PathLike = "default", **kwargs: Any
+) -> None:
+    """As `judge`, but raises an AssertionError that explains any verdict other than `pass`."""
+    __tracebackhide__ = True
+    judge(actual, reference, *args, contract=contract, **kwargs).assert_passed()
+
+
+def _likeness(like: Any, op: Any, *options: Any) -> Likeness | None:
+    """`options` are those that a Likeness has after its reference."""
+    if like is not None and op is not None:
+        raise InputError("give either op or like, and not both")
+    example, example_kwargs, _, fixed, bounds = options
+    if like is None and any(own is not None for own in (example, example_kwargs, fixed, bounds)):
+        raise InputError("example, fixed and bounds need like=, the reference")
+    return like if like is None or isinstance(like, Likeness) else Likeness(like, *options)
+
+
 def qualify(
     kernel: Qualifiable,
     op: str | Sequence[str] | None = None,
@@ -165,6 +203,11 @@ def qualify(
     timeout: float | None = None,
     jobs: int = 1,
     out: PathLike | None = None,
+    like: Any = None,
+    example: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    fixed: Names | None = None,
+    bounds: Bounds | None = None,
     **params: Any,
 ) -> Report:
     """Runs `kernel(inputs, params)` on the generated cases and judges what it returns.
@@ -178,7 +221,16 @@ def qualify(
     The cases are built at sizes that the kernel takes. `sizes` and `without` declare those and the
     inputs that it lacks; otherwise they are found from what it declines. `shape` gives the one size
     to use, and `features` the newer features.
+
+    With `like`, a PyTorch function or module, the kernel is called as that is: with arguments such
+    as those in the tuple `example` and in `example_kwargs`. `sizes` then names an axis as "x.-1",
+    `fixed` names the arguments that keep the example's values, and `bounds` gives others' ranges.
     """
+    if likeness := _likeness(like, op, example, example_kwargs, sizes, fixed, bounds):
+        kernel, own = likeness.kernel(cast(Function, kernel))
+        kernel, params, sizes = replace(kernel, strided=strided), {**own, **params}, None
+        if dtype is not None and kernel.formats:
+            kernel = replace(kernel, formats=list(map(_format_name, _listed(dtype))))
     if timeout is not None and not isolate:
         raise InputError("timeout needs isolate=True: a kernel in this process cannot be stopped")
     if timeout is not None and not timeout > 0:
@@ -222,24 +274,28 @@ class Case:
     shape: tuple[str, ...] = ()
     shape_params: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The parameters that were set together with `shape`."""
+    like: Likeness | None = field(default=None, compare=False, repr=False)
 
     @property
     def inputs(self) -> dict[str, Array]:
         """New arrays each time."""
         params = _as_json(self.shape_params)
         selection = Selection([self.op], [self.dtype], "exhaustive", params, list(self.shape))
+        if self.like and (own := self.like.kernel(self.like.reference)[0].cases):
+            return unpack(_core.own_case_inputs(own, selection, self.id, self.seed))
         return unpack(_core.case_inputs(selection, self.id, self.seed))
 
     def qualify(self, kernel: Qualifiable, **options: Any) -> Report:
         """`lastbit.qualify` on this case alone."""
         options = {"shape": self.shape, **self.shape_params, **options}
+        options |= {"like": self.like} if self.like else {"op": self.op}
         return qualify(
-            kernel, self.op, self.dtype, "exhaustive", case=self.id, seed=self.seed, **options
+            kernel, dtype=self.dtype, tier="exhaustive", case=self.id, seed=self.seed, **options
         )
 
 
 def cases(
-    op: str | Sequence[str],
+    op: str | Sequence[str] | None = None,
     dtype: Any = None,
     tier: str = "smoke",
     *,
@@ -248,9 +304,18 @@ def cases(
     without: Names | None = None,
     features: Names | None = None,
     shape: Shape | None = None,
+    like: Any = None,
+    example: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    fixed: Names | None = None,
+    bounds: Bounds | None = None,
     **params: Any,
 ) -> list[Case]:
     """The cases that `qualify` would run on a kernel that declines none."""
+    if likeness := _likeness(like, op, example, example_kwargs, sizes, fixed, bounds):
+        return _cases_like(likeness, dtype, tier, _checked_seed(seed))
+    if op is None:
+        raise InputError(f"give like=, or one of the ops {', '.join(_core.ops)}")
     selection = _selection(op, dtype, tier, params, shape, sizes, without, features)
     shapes = tuple(selection.shapes)
     shape_params = params if shapes else {}
@@ -260,4 +325,17 @@ def cases(
             name, own_op, own_dtype, params_from(own), seed, design, is_empty, shapes, shape_params
         )
         for name, own_op, own_dtype, own, design, is_empty in _core.cases(selection)
+    ]
+
+
+def _cases_like(likeness: Likeness, dtype: Any, tier: str, seed: int) -> list[Case]:
+    kernel, params = likeness.kernel(likeness.reference)
+    if kernel.cases is None:
+        limits = {"sizes": kernel.sizes, "without": kernel.without, "features": kernel.features}
+        found = cases(kernel.op, dtype or list(kernel.formats), tier, seed=seed, **limits, **params)
+        return [replace(own, like=likeness) for own in found]
+    selection = Selection([], list(map(_format_name, _listed(dtype))), tier)
+    return [
+        Case(name, kernel.op, own_dtype, {}, seed, design, like=likeness)
+        for name, own_dtype, design in _core.own_cases(kernel.cases, selection)
     ]

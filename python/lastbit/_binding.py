@@ -1,5 +1,7 @@
 """Makes a back end ready for the core: identified, and with a way to connect to it."""
 
+import copy
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -24,6 +26,8 @@ def _identified(backend: Backend, name: str = "") -> tuple[Backend, list[str], l
         if id(kernel.function) in sources:
             continue
         source = sources[id(kernel.function)] = Source(kernel.function)
+        if kernel.cases is not None:
+            source.add_text(Source(kernel.cases.reference).digest() + kernel.cases.limits)
         # The file that names a kernel may also set its options.
         if place and name_of(kernel.function).rpartition(":")[2] != attribute:
             source.add_text(attribute)
@@ -39,10 +43,29 @@ def _as_given(kernels: Sequence[Kernel]) -> tuple[Sequence[Kernel], None]:
     return kernels, None
 
 
+def _with_cases_apart(backend: Backend) -> Backend:
+    """The cases of two kernels with references would otherwise share their ids and files."""
+    if sum(own.cases is not None for own in backend.kernels) < 2:
+        return backend
+    kernels, labels = [], set()
+    for turn, kernel in enumerate(backend.kernels):
+        if kernel.cases is not None:
+            kernel = replace(kernel, cases=copy.copy(kernel.cases))
+            label = re.sub(r"[^a-z0-9]+", "_", kernel.name.lower())
+            kernel.cases.label = f"{label}_{turn}" if label in labels else label
+            labels.add(label)
+        kernels.append(kernel)
+    return replace(backend, kernels=kernels)
+
+
 def bind(backend: Backend, *, isolate: bool, name: str, is_named: bool = False) -> Binding:
     """`name` is what `--backend` finds it by, if anything, and `is_named` says that it was."""
-    labelled, sources, imports = _identified(backend, name if is_named else "")
-    loader = pickled(partial(_as_given, list(backend.kernels))) if isolate else b""
+    labelled, sources, imports = _identified(_with_cases_apart(backend), name if is_named else "")
+    if is_named and ":" in name:
+        load = partial(_load_again, name, sources)
+    else:
+        load = partial(_as_given, [replace(own, cases=None) for own in backend.kernels])
+    loader = pickled(load) if isolate else b""
     return Binding(
         labelled,
         lambda: IsolatedSession(loader) if isolate else LocalSession(backend.kernels),
@@ -59,7 +82,7 @@ def _plain(record: Any, kind: type, **changes: Any) -> Any:
 
 def _describe(name: str) -> tuple[Sequence[Kernel], Any]:
     backend, sources, imports = _identified(backend_named(name), name)
-    kernels = [_plain(kernel, Kernel, function=None) for kernel in backend.kernels]
+    kernels = [_plain(kernel, Kernel, function=None, cases=None) for kernel in backend.kernels]
     return [], (_plain(backend, Backend, kernels=kernels), sources, libraries(imports))
 
 
@@ -75,6 +98,9 @@ def bind_named(name: str, *, isolate: bool) -> Binding:
     if not isolate or ":" not in name:
         return bind(backend_named(name), isolate=isolate, name=name, is_named=True)
     backend, sources, versions = greeting_of(pickled(partial(_describe, name)), name)
+    # A reference is traced in this process, so its module must be here too.
+    if any(kernel.op == "formula" for kernel in backend.kernels):
+        return bind(backend_named(name), isolate=True, name=name, is_named=True)
     loader = pickled(partial(_load_again, name, sources))
     arguments = f"--backend {shlex.quote(name)}"
     return Binding(backend, lambda: IsolatedSession(loader), arguments, sources, versions)

@@ -37,7 +37,7 @@ def _is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
-def _is_a_library(module: str) -> bool:
+def is_a_library(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return module.split(".")[0] in sys.stdlib_module_names or _is_installed(Path(file))
 
@@ -139,7 +139,7 @@ class Source:
         module = str(getattr(thing, "__module__", None) or "builtins")
         self._add_module(module)
         # A library's own code is known by its version, but what it wraps may be the user's.
-        counts = is_first or not _is_a_library(module)
+        counts = is_first or not is_a_library(module)
         if isinstance(thing, types.FunctionType) and counts:
             code = thing.__code__
             self.add_text(f"{thing.__qualname__}:{code.co_firstlineno}")

@@ -47,6 +47,8 @@ class Kernel:
     """The optional inputs that it lacks."""
     features: Names = ()
     """The newer features that it has."""
+    cases: Any = field(default=None, repr=False, compare=False)
+    """Where its cases come from, if it was made by `lastbit.like`."""
 
     @property
     def limits(self) -> str:

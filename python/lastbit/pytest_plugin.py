@@ -116,7 +116,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "lastbit(op, dtype=None, tier='smoke', seed=1, sizes=None, without=None, "
-        "features=None, shape=None, **params): "
+        "features=None, shape=None, like=None, example=None, **params): "
         "run the test once for each generated case, which it takes as lastbit_case",
     )
 

@@ -43,7 +43,7 @@ struct AxisSpec {
 //   M|1       M, or the length 1
 //   *rows     any number of axes, whose lengths multiply to that of `rows`
 //   B?        B, if the first input has it
-//   1, G+1    just that length
+//   3, G+1    just that length
 //   n/2       half of n, which must be even
 //   K/block   one position for each block of K; the parameter `block` may give the blocks' sizes
 //   P         any length, if the signature has no such axis

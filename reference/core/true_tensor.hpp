@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "reference/core/tensor.hpp"
@@ -22,6 +23,11 @@ struct TrueTensor {
   // Ascending positions whose rounding the precision limit left open. Their other entries mean
   // nothing.
   std::vector<Index> undecided;
+  // Ascending positions whose enclosure is wider than max_radius and spans a rounding boundary.
+  // They hold the rounding of its centre, which serves wherever there is a bound.
+  std::vector<Index> unrounded;
+  // What the reference kept on its way, for the operation's bound to use. May be null.
+  std::shared_ptr<const void> working;
 
   // The enclosure's centre: NaN or infinite where t is, or where t is too large for an offset.
   Wide value(Index flat) const;

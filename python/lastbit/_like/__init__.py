@@ -1,0 +1,1 @@
+"""Judges results and kernels against a PyTorch reference. Its modules import PyTorch."""

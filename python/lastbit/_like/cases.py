@@ -1,0 +1,358 @@
+"""The cases of a kernel that has a reference, as the core asks for them."""
+
+import math
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from lastbit._arrays import DTYPES, Array, Packed, pack, to_numpy, to_torch, unpack
+from lastbit._core import InputError
+from lastbit._like.axes import Axes, Lengths, Shapes
+from lastbit._like.designs import DESIGNS, Design
+from lastbit._like.forms import Forms
+from lastbit._like.inputs import Source
+from lastbit._like.results import named_from_y, picked, run_eagerly
+from lastbit._like.roles import ROW_STEPS, Role, roles_in
+from lastbit._trace.arguments import Arguments
+from lastbit._trace.capture import can_run
+from lastbit._trace.formula import Formula, Output, flattened, stand_in, trace
+
+# PyTorch's tracer keeps its state for the whole process.
+_tracing = threading.RLock()
+# Of a formula, in elements and in thirty-seconds of a multiply-add.
+_MOST_WORK = {"smoke": 1 << 22, "standard": 1 << 26, "exhaustive": 1 << 27}
+_FALLBACKS = ("16n", "2n", "example")
+
+
+def _work_of(formula: Formula) -> float:
+    return sum(
+        own.size * (1 + own.depth / 32 if own.step == "product" else 1) for own in formula.nodes()
+    )
+
+
+class Family:
+    """A reference with one example, and so with one format."""
+
+    def __init__(self, cases: "Cases", tensors: Mapping[str, Any], sizes: Sequence[str]) -> None:
+        self._cases = cases
+        self._sizes = sizes
+        self.tensors = tensors
+        self._formulas: dict[Any, Formula] = {}
+        self.example = self._formula_at({name: tuple(own.shape) for name, own in tensors.items()})
+        self.format = self.example.format
+
+    def _stand_ins(self, shapes: Shapes) -> dict[str, Any]:
+        return {name: stand_in(own, shapes[name]) for name, own in self.tensors.items()}
+
+    def _formula_at(self, shapes: Shapes) -> Formula:
+        key = tuple(shapes.values())
+        with _tracing:
+            if key not in self._formulas:
+                self._formulas[key] = trace(
+                    self._cases.reference, self._cases.arguments, self._stand_ins(shapes)
+                )
+        return self._formulas[key]
+
+    def _fits(self, shapes: Shapes) -> bool:
+        flat = flattened(self._cases.reference, self._cases.arguments)
+        with _tracing:
+            return can_run(flat, list(self._stand_ins(shapes).values()))
+
+    @cached_property
+    def axes(self) -> Axes:
+        shapes = {name: tuple(own.shape) for name, own in self.tensors.items()}
+        axes = Axes(shapes, self._cases.fixed, self._fits)
+        for size in self._sizes:
+            key, _, text = size.partition("=")
+            spelt, _, axis = key.strip().rpartition(".")
+            if not spelt or not re.fullmatch(r"-?\d+", axis):
+                example = f"{next(iter(self._cases.arguments.spelt))}.-1"
+                raise InputError(
+                    f"an axis is named ARGUMENT.AXIS, as in {example}, and not {key!r}"
+                )
+            name = self._cases.arguments.name_for(spelt)
+            if not -len(shapes[name]) <= int(axis) < len(shapes[name]):
+                raise InputError(f"{key} is no axis: {spelt} has the shape {list(shapes[name])}")
+            axes.limit((name, int(axis) % len(shapes[name])), text)
+        return axes
+
+    @cached_property
+    def _sources(self) -> dict[str, Source]:
+        bounds = self._cases.bounds
+        return {name: Source(to_numpy(own), bounds.get(name)) for name, own in self.tensors.items()}
+
+    @cached_property
+    def _varied(self) -> list[str]:
+        return [name for name in self.tensors if name not in self._cases.fixed]
+
+    @cached_property
+    def _example_roles(self) -> dict[str, Role]:
+        return roles_in(self.example, self._varied)
+
+    def formula(self, lengths: Lengths) -> Formula:
+        return self._formula_at(self.axes.shapes_for(lengths))
+
+    def text(self, lengths: Lengths) -> str:
+        formula = self.formula(lengths)
+        return formula.text(named_from_y(formula.outputs), self.axes.names())
+
+    @cached_property
+    def _inner(self) -> list[int]:
+        """An axis is inner if the length of some row grows with it."""
+
+        def depths(formula: Formula) -> list[int]:
+            return [own.depth for own in formula.nodes() if own.step in ROW_STEPS]
+
+        found = []
+        for i, axis in enumerate(self.axes.free):
+            doubled = tuple(own * (2 if j == i else 1) for j, own in enumerate(self.axes.example))
+            pairs = list(zip(depths(self.example), depths(self.formula(doubled)), strict=False))
+            growing = [turn for turn, (before, after) in enumerate(pairs) if after > before]
+            is_last = any(
+                position == self.tensors[name].ndim - 1 for name, position in axis.factors
+            )
+            # A mean of the rows' results is no reason for many rows.
+            if growing and (is_last or len(pairs) == 1 or growing[0] < len(pairs) - 2):
+                found.append((growing[0], not is_last, i))
+            elif (
+                is_last
+                and not pairs
+                and any(self._example_roles[name].is_main for name, _ in axis.factors)
+            ):
+                found.append((0, False, i))
+        return [i for *_, i in sorted(found)]
+
+    def settled(self, forms: Forms, wanted: Sequence[int], tier: str) -> Lengths | None:
+        """Near those lengths, and not too costly."""
+        wanted = forms.affordable(wanted)
+        lengths = self.axes.nearest(wanted)
+        while lengths and (excess := _work_of(self.formula(lengths)) / _MOST_WORK[tier]) > 1:
+            cut = max(range(len(wanted)), key=wanted.__getitem__)
+            wanted[cut] = int(wanted[cut] / min(max(math.sqrt(excess), 1.5), 4)) | 1
+            if (shorter := self.axes.nearest(wanted)) in (None, lengths):
+                break
+            lengths = shorter
+        return lengths
+
+    def wishes(self, tier: str) -> Iterator[tuple[str, str, Sequence[int] | None, Design | None]]:
+        """A design, a variant, its lengths and its values. The example's own lengths are None."""
+        forms = self.forms(tier)
+        if self.axes.allow(self.axes.example):
+            yield "example", "", None, None
+        for name, variant, wanted in forms.for_sizes():
+            if self.axes.free or name == "ordinary":
+                yield name, variant, wanted, None
+        steps = {own.step for own in self.example.nodes()}
+        has_floats = any(role.is_main for role in self._example_roles.values())
+        for design in DESIGNS:
+            if (has_floats or design.name == "second_call") and (
+                design.wanted_by is None or design.wanted_by & steps
+            ):
+                for form in design.forms if self.axes.free else design.forms[:1]:
+                    variant = "_".join(filter(None, (design.variant, form)))
+                    yield design.name, variant, forms.for_values(form), design
+
+    def forms(self, tier: str) -> Forms:
+        return Forms(self.axes, self._inner, tier)
+
+    def inputs(self, lengths: Lengths, design: Design | None, seed: int | None) -> dict[str, Any]:
+        """Without a seed they are the example's own."""
+        formula, shapes = self.formula(lengths), self.axes.shapes_for(lengths)
+        arrays: dict[str, Any] = {**self.tensors, **formula.constants}
+        if seed is None:
+            return arrays
+        random = np.random.default_rng(seed)
+        roles = roles_in(formula, self._varied)
+        for name in self._varied:
+            role = replace(roles[name], is_main=self._example_roles[name].is_main)
+            arrays[name] = self._sources[name].build(random, shapes[name], role, design)
+        # An index that is worked out from an input may be out of range, which only a run shows.
+        indirect = [name for name in self._varied if not roles[name].is_direct_index]
+        for _ in range(40):
+            if not indirect or self.run(formula, arrays, "cpu") is not None:
+                break
+            arrays |= {
+                name: arrays[name] // 2 for name in indirect if arrays[name].dtype.kind in "iu"
+            }
+        return arrays
+
+    def run(self, formula: Formula, arrays: Mapping[str, Any], device: Any = None) -> Any:
+        tensors = {
+            name: to_torch(to_numpy(arrays[name]), device or own.device).requires_grad_(
+                own.requires_grad
+            )
+            for name, own in self.tensors.items()
+        }
+        return run_eagerly(self._cases.reference, self._cases.arguments, formula, tensors)
+
+    def kept_in_range(self, lengths: Lengths, arrays: dict[str, Array]) -> dict[str, Array]:
+        """For inputs that a shrinker has cut."""
+        for name, role in roles_in(self.formula(lengths), self._varied).items():
+            if role.indexes and not role.is_direct_index:
+                raise InputError("an index may be out of range")
+            if role.indexes and name in self._varied and arrays[name].dtype.kind in "iu":
+                last = np.asarray(
+                    min(role.indexes - 1, np.iinfo(arrays[name].dtype).max), arrays[name].dtype
+                )
+                arrays[name] = np.minimum(arrays[name], last)
+        return arrays
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One case."""
+
+    family: Family
+    id: str
+    design: str
+    lengths: Lengths
+    values: Design | None
+    fallback: int = 0
+
+    @property
+    def dtype(self) -> str:
+        return self.family.format
+
+    @property
+    def formula(self) -> str:
+        return self.family.text(self.lengths)
+
+    def inputs(self, seed: int) -> Packed:
+        return pack(
+            self.family.inputs(
+                self.lengths, self.values, None if self.design == "example" else seed
+            )
+        )
+
+    def otherwise(self) -> "Plan | None":
+        """The same values at lengths that more kernels take."""
+        axes = self.family.axes
+        choices = (
+            [-(-own // 16) * 16 for own in self.lengths],
+            [max(1 << round(math.log2(own)), 16) for own in self.lengths],
+            axes.example,
+        )
+        for turn in range(self.fallback, 0 if self.design == "example" else len(choices)):
+            lengths = axes.nearest(choices[turn])
+            if lengths is not None and lengths != self.lengths:
+                name = f"{self.id.partition('--')[0]}--{_FALLBACKS[turn]}"
+                return replace(self, id=name, lengths=lengths, fallback=turn + 1)
+        return None
+
+
+class Cases:
+    def __init__(
+        self,
+        reference: Any,
+        arguments: Arguments,
+        tensors: Mapping[str, Any],
+        sizes: Sequence[str],
+        fixed: Sequence[str],
+        bounds: Mapping[str, tuple[float, float]],
+    ) -> None:
+        self.reference = reference
+        self.arguments = arguments
+        self.fixed = [arguments.name_for(name) for name in fixed]
+        self.bounds = {arguments.name_for(name): ends for name, ends in bounds.items()}
+        self.label = ""
+        """Keeps the ids of two kernels of one back end apart."""
+        self.limits = " ".join([*sizes, *(f"fixed={name}" for name in fixed)])
+        self.limits += "".join(f" {low}<={name}<={high}" for name, (low, high) in bounds.items())
+        self._sizes = list(sizes)
+        self._tensors = {
+            name: own.detach().contiguous().requires_grad_(own.requires_grad)
+            for name, own in tensors.items()
+        }
+        self.own = Family(self, self._tensors, self._sizes)
+        self._families = {(self.own.format, ()): self.own}
+        self._last = {self.own.format: self.own}
+
+    @property
+    def outputs(self) -> list[Output]:
+        return named_from_y(self.own.example.outputs)
+
+    def _family(self, dtype: str, sizes: tuple[str, ...]) -> Family:
+        if (dtype, sizes) not in self._families:
+            old, new = (getattr(torch, DTYPES[own].name) for own in (self.own.format, dtype))
+            tensors = {
+                name: own.detach().to(new).requires_grad_(own.requires_grad)
+                if own.dtype == old
+                else own
+                for name, own in self._tensors.items()
+            }
+            self._families[dtype, sizes] = Family(self, tensors, [*self._sizes, *sizes])
+        family = self._families[dtype, sizes]
+        self._last[family.format] = family
+        return family
+
+    def plans(
+        self, tier: str, dtypes: Sequence[str], sizes: Sequence[str], only: str
+    ) -> list[Plan]:
+        """With the id `only`, just that case."""
+        dtypes = (
+            dtypes or [own for own in only.split("-")[1:2] if own in DTYPES] or [self.own.format]
+        )
+        plans = []
+        for family in dict.fromkeys(self._family(dtype, tuple(sizes)) for dtype in dtypes):
+            plans += self._plans_of(family, tier, only)
+        return plans
+
+    def _plans_of(self, family: Family, tier: str, only: str) -> Iterator[Plan]:
+        # A case has the same lengths in every tier that has it.
+        tiers = list(_MOST_WORK)[: list(_MOST_WORK).index(tier) + 1]
+        named, seen = set(), set()
+        for own_tier in tiers:
+            for design, variant, wanted, values in family.wishes(own_tier):
+                name = "-".join(
+                    filter(None, ("formula", family.format, self.label, design, variant))
+                )
+                if name in named or (only and only.partition("--")[0] != name):
+                    continue
+                named.add(name)
+                lengths = (
+                    family.axes.example
+                    if wanted is None
+                    else family.settled(family.forms(own_tier), wanted, own_tier)
+                )
+                if lengths is None or (wanted is not None and (lengths, values) in seen):
+                    continue
+                seen.update([(lengths, values)] if wanted is not None else [])
+                plan: Plan | None = Plan(family, name, design, lengths, values)
+                while plan and only not in ("", plan.id):
+                    plan = plan.otherwise()
+                yield from [plan] if plan else []
+
+    def _placed(self, packed: Packed) -> tuple[Family, Lengths, dict[str, Array]]:
+        arrays = unpack(packed)
+        first = next(iter(self.own.example.inputs))
+        if set(self._tensors) <= set(packed) and first in packed:
+            family = self._last.get(packed[first][0]) or self._family(packed[first][0], ())
+            lengths = family.axes.lengths_in({name: arrays[name].shape for name in self._tensors})
+            if lengths is not None and family.axes.fit(lengths):
+                return family, lengths, arrays
+        raise InputError("the reference does not take these tensors")
+
+    def restate(self, packed: Packed) -> tuple[str, Packed]:
+        """The formula for a shrunk case, whose inputs must still be valid."""
+        family, lengths, arrays = self._placed(packed)
+        arrays = {name: arrays[name] for name in self._tensors}
+        arrays |= {name: to_numpy(family.tensors[name]) for name in self.fixed}
+        for name, (low, high) in self.bounds.items():
+            if not ((arrays[name] >= low) & (arrays[name] <= high)).all():
+                raise InputError(f"{name} is out of its bounds")
+        arrays = family.kept_in_range(lengths, arrays)
+        return family.text(lengths), pack({**arrays, **family.formula(lengths).constants})
+
+    def evaluate(self, packed: Packed) -> Packed | None:
+        try:
+            family, lengths, arrays = self._placed(packed)
+        except InputError:
+            return None
+        ran = family.run(family.formula(lengths), arrays)
+        return pack(picked(self.outputs, *ran)) if ran else None

@@ -1,0 +1,106 @@
+"""All that a reference's trace may depend on besides its arguments, so that a trace can be reused."""
+
+import functools
+import sys
+import types
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from lastbit._identity import is_a_library
+
+_PLAIN = (
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    type(None),
+    torch.dtype,
+    torch.device,
+    range,
+    slice,
+)
+_MOST_PARTS = 20_000
+
+
+class TooLarge(Exception):
+    """The reference holds too much to compare, so it is traced each time."""
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for own in code.co_consts:
+        if isinstance(own, types.CodeType):
+            yield from _names_in(own)
+
+
+class Fingerprint:
+    def __init__(self, *things: Any) -> None:
+        self._parts: list[Hashable] = []
+        self._seen: dict[int, int] = {}
+        self.held: list[Any] = []
+        """Whatever the key knows by its address, which must live as long."""
+        for thing in things:
+            self._add(thing)
+        self.key = tuple(self._parts)
+
+    def _add(self, thing: Any) -> None:
+        if len(self._parts) > _MOST_PARTS:
+            raise TooLarge
+        if isinstance(thing, _PLAIN):
+            self._parts.append(repr(thing))
+        elif id(thing) in self._seen:
+            self._parts.append(self._seen[id(thing)])
+        else:
+            self._seen[id(thing)] = len(self._seen)
+            self.held.append(thing)
+            self._parts.append(type(thing))
+            for part in self._contents(thing):
+                self._add(part)
+            self._parts.append(None)
+
+    def _contents(self, thing: Any) -> list[Any]:
+        if isinstance(thing, torch.Tensor):
+            return [id(thing), repr((thing.shape, thing.dtype, thing.device, thing.requires_grad))]
+        if isinstance(thing, np.ndarray | np.generic):
+            return [repr((thing.shape, thing.dtype)), hash(thing.tobytes())]
+        if isinstance(thing, Mapping):
+            return [part for pair in thing.items() for part in pair]
+        if isinstance(thing, list | tuple | set | frozenset):
+            return list(thing)
+        if isinstance(thing, functools.partial):
+            return [thing.func, thing.args, thing.keywords]
+        if isinstance(thing, types.MethodType):
+            return [thing.__func__, thing.__self__]
+        if isinstance(thing, staticmethod | classmethod):
+            return [thing.__func__]
+        if isinstance(thing, types.FunctionType):
+            return self._of_function(thing)
+        if isinstance(thing, type):
+            own = [] if is_a_library(thing.__module__) else [vars(thing), thing.__bases__]
+            return [id(thing), *own]
+        if isinstance(thing, types.ModuleType) or not hasattr(thing, "__dict__"):
+            return [id(thing)]
+        return [type(thing), vars(thing)]
+
+    def _of_function(self, function: types.FunctionType) -> list[Any]:
+        # Equal source gives equal code, so a lambda that is made anew is known again.
+        self._parts.append(function.__code__)
+        cells = [cell for cell in function.__closure__ or () if cell != types.CellType()]
+        parts = [function.__defaults__, function.__kwdefaults__, [c.cell_contents for c in cells]]
+        if is_a_library(function.__module__ or "") and function.__module__ in sys.modules:
+            return parts
+        names = list(_names_in(function.__code__))
+        used = [function.__globals__.get(name) for name in names]
+        modules = [own for own in [*used, *parts[2]] if isinstance(own, types.ModuleType)]
+        used += [
+            vars(own).get(name)
+            for own in modules
+            if not is_a_library(own.__name__)
+            for name in names
+        ]
+        return [*parts, *used]

@@ -1,0 +1,1 @@
+"""Turns a PyTorch reference into a formula. Its modules import PyTorch."""
