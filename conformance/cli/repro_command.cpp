@@ -46,10 +46,11 @@ int judge_stored_outputs(const Options& options) {
   const Case problem = read_case(options.case_path, OverrideOptions().overrides());
   if (problem.op != options.op)
     reject("{0}: is a case of {1}; run lastbit-repro-{1}", options.case_path, problem.op);
-  const Tensors stored = read_tensors(options.case_path, "y").tensors;
-  if (!stored.contains("y") || !options.shrink_to.empty())
+  const std::string first = first_output(problem.op);
+  const Tensors stored = read_tensors(options.case_path, first).tensors;
+  if (!stored.contains(first) || !options.shrink_to.empty())
     reject("{}: {}; name the kernel with --backend or --plugin", options.case_path,
-           stored.contains("y") ? "only a kernel's failure can be shrunk" : "it holds no outputs");
+           stored.contains(first) ? "only a kernel's failure can be shrunk" : "it holds no outputs");
   const Report report = check(
       problem, load_contract(options.contract.empty() ? "default" : options.contract), stored);
   const Result& result = report.results.front();

@@ -1,7 +1,10 @@
 #include "conformance/fuzz/readers.hpp"
 
+#include "conformance/generate/needs.hpp"
+#include "conformance/graph/graph_file.hpp"
 #include "conformance/io/case_file.hpp"
 #include "conformance/io/numpy_file.hpp"
+#include "conformance/judge/judge.hpp"
 #include "conformance/operation/operation.hpp"
 #include "conformance/release/compare.hpp"
 #include "conformance/release/journal.hpp"
@@ -24,6 +27,24 @@ void read_case_from(std::string_view bytes) {
   complete(problem);
 }
 
+// A formula that is small enough is also evaluated and judged, on inputs of 1.
+void read_formula_from(std::string_view bytes) {
+  constexpr double most_work = 20000;
+  Case problem = {.op = std::string(formula_op), .params = {{"formula", std::string(bytes)}}};
+  const std::shared_ptr<const StoredGraph> stored = graph_of(problem);
+  const Graph& graph = stored->graph();
+  double work = graph.work();
+  for (const GraphTensor& input : graph.inputs) work += static_cast<double>(element_count(input.shape));
+  if (work > most_work) return;
+  for (const GraphTensor& input : graph.inputs)
+    problem.inputs[input.name] = constant(input.type, input.shape, 1);
+  complete(problem);
+  Tensors zeros;
+  for (const OutputSpec& output : outputs_of(problem))
+    zeros[output.name] = Tensor(output.dtype, output.shape);
+  judge(problem, truth_of(problem), shipped_contract("default"), zeros);
+}
+
 void use(const Report& report) {
   faults_of_shards(report.parts);
   compare(report, report);
@@ -37,6 +58,8 @@ bool feed(std::string_view sample, std::string_view bytes) {
   try {
     if (sample == "case.safetensors") {
       read_case_from(bytes);
+    } else if (sample == formula_sample) {
+      read_formula_from(bytes);
     } else if (sample == "array.npy") {
       read_npy(source_of(bytes), bytes.size());
     } else if (sample == "contract.toml") {

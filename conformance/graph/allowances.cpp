@@ -39,6 +39,12 @@ double rms_of_bounds(const Allowance& allowance) {
   return std::sqrt(profile_of(sample).squares / static_cast<double>(sample.size()));
 }
 
+bool may_be_zero(const TrueTensor& truth) {
+  for (Index flat = 0; flat < truth.rounded.size(); ++flat)
+    if (std::abs(truth.value(flat)) > truth.uncertainty(flat)) return false;
+  return true;
+}
+
 class GraphAllowances {
  public:
   GraphAllowances(const Case& problem, const Truth& truth, const Contract& contract)
@@ -143,7 +149,8 @@ class GraphAllowances {
 
   void add_expected(std::size_t output, double rms, Allowance& own) {
     const GraphTensor& tensor = graph_.outputs[output];
-    own.vacuity = Vacuity::tenth_of_rms;
+    // Beside a truth that is all zero, any sound error would count as large.
+    if (!may_be_zero(truth_.at(tensor.name))) own.vacuity = Vacuity::tenth_of_rms;
     const bool is_unbounded = judge_unbounded(output, rms, own);
     const double width = rms_of_bounds(own);
     const double u = format_of(tensor.type).unit_roundoff();

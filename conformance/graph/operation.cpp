@@ -69,7 +69,7 @@ std::string explain(const Case& problem, std::string_view, Index) {
 }  // namespace
 
 const Operation& formula_operation() {
-  static const Signature any = {.outputs = {{.name = "y"}}};
+  static const Signature any = {.outputs = {{.name = Graph::first_output}}};
   static const Operation operation = {
       .name = formula_op,
       .params = {{"formula", ParamType::text, std::string()}},

@@ -82,7 +82,7 @@ class ProbeWalk : public KernelWalk {
 }  // namespace
 
 const ProductCentres& products_in(const Truth& truth) {
-  return *static_cast<const ProductCentres*>(truth.at("y").working.get());
+  return *static_cast<const ProductCentres*>(truth.find(Graph::first_output)->second.working.get());
 }
 
 double rms_of(const Tensor& values) {

@@ -36,6 +36,10 @@ lastbit_test(fitting_test
 lastbit_test(inputs_test SOURCES ../generate/shapes_test.cpp ../io/numpy_file_test.cpp
   LIBRARIES lastbit_conformance PkgConfig::zip)
 
+lastbit_test(graph_test
+  SOURCES ../graph/graph_test.cpp ../../reference/graph/steps_test.cpp ../fuzz/readers.cpp
+  LIBRARIES lastbit_conformance nlohmann_json::nlohmann_json)
+
 lastbit_test(served_test SOURCES ../ops/attention/served_test.cpp LIBRARIES lastbit_conformance)
 
 lastbit_test(screen_test

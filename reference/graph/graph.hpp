@@ -72,6 +72,7 @@ struct GraphTensor {
 
 struct Graph {
   static constexpr Index current_version = 1;
+  static constexpr std::string_view first_output = "y";
   static constexpr Index most_nodes = 16384;
   static constexpr Index most_depth = 2048;
   static constexpr Index most_tensors = 1024;

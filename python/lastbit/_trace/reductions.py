@@ -65,6 +65,12 @@ def _variance(x: Value, axes: Axes, *, correction: Any, keepdim: bool, call: Any
     return _shaped(multiply(variance, count / left if left > 0 else math.inf), call)
 
 
+@lowers("var_mean.correction")
+def _variance_and_mean(x: Value, axes: Axes, *, correction: Any, keepdim: bool, call: Any) -> Any:
+    variance = _variance(x, axes, correction=correction, keepdim=keepdim, call=call)
+    return variance, _mean(x, axes, call=call)
+
+
 @lowers("linalg_vector_norm")
 def _norm(x: Value, order: float, axes: Axes, _keepdim: bool, *, call: Any) -> Value:
     own, sizes = axes_of(x, axes), elementwise("abs", x)

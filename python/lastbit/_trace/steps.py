@@ -40,6 +40,14 @@ def iota(length: int) -> Value:
     return Value.of(node("iota", 1, length, [], whole=True), (length,), True)
 
 
+def _is_position(x: Value) -> bool:
+    """Whether it comes from counting and from short fractions alone, as in resampling."""
+    if x.node.step == "constant":
+        return abs(x.node.options["value"]) < 2**12 and x.node.options["value"] % 2**-4 == 0
+    counts = x.node.step in ("iota", "add", "multiply") and "whole" in x.node.options
+    return counts and all(map(_is_position, x.node.arguments))
+
+
 def elementwise(step: str, *operands: Operand, **options: Any) -> Value:
     values = [constant(operand) for operand in operands]
     shape = np.broadcast_shapes(*(value.shape for value in values))
@@ -52,7 +60,8 @@ def elementwise(step: str, *operands: Operand, **options: Any) -> Value:
     chosen = values[1:] if step == "where" else values
     whole = step in {*_KEEP_INTEGERS, "where"} and all(value.is_integer for value in chosen)
     arguments = [value.seen_as(own, value.strides) for value in values]
-    made = node(step, 1, math.prod(own), arguments, whole=whole, **options)
+    is_exact = whole or (step in ("add", "multiply") and all(map(_is_position, values)))
+    made = node(step, 1, math.prod(own), arguments, whole=is_exact, **options)
     return Value.of(made, own, whole or step in COMPARISONS).expand(shape)
 
 
