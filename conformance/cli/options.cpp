@@ -22,8 +22,11 @@ void LimitOptions::declare(Arguments& arguments) {
 }
 
 void LimitOptions::apply_to(Candidate& candidate) const {
+  // The sizes of a reference's kernel choose its cases, and this case is chosen already.
+  if (candidate.kernel().op == formula_op) return;
   // A replay has the options of its whole run, some of which may be for other operations.
-  const Selection selection = {.sizes = sizes, .without = without, .features = features};
+  Selection selection = {.sizes = sizes, .without = without, .features = features};
+  std::erase_if(selection.sizes, names_an_argument);
   candidate.limits.narrow(limits_of(selection).at(candidate.kernel().op));
 }
 

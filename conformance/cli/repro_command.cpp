@@ -1,6 +1,7 @@
 #include "conformance/cli/commands.hpp"
 #include "conformance/cli/options.hpp"
 #include "conformance/cli/reproducer.hpp"
+#include "conformance/generate/selection.hpp"
 #include "conformance/judge/bias.hpp"
 #include "conformance/judge/explain.hpp"
 #include "conformance/model/excess.hpp"
@@ -34,9 +35,11 @@ struct Options {
 };
 
 std::optional<Case> own_case(const Options& options, const std::vector<Backend>& backends) {
+  std::vector<std::string> sizes = options.limits.sizes;
+  std::erase_if(sizes, std::not_fn(names_an_argument));
   for (const Backend& backend : backends)
     for (const auto& [kernel, reference] : backend.references)
-      for (const Recipe& recipe : reference->recipes({.tier = Tier::exhaustive}, options.case_path))
+      for (const Recipe& recipe : reference->recipes({.tier = Tier::exhaustive, .sizes = sizes}, options.case_path))
         return recipe.build(options.trial.seed);
   return std::nullopt;
 }

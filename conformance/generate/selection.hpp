@@ -14,6 +14,9 @@ struct Designs {
   std::map<std::string, std::string_view> names;
 };
 
+// Whether a size is for a reference, whose axes are named as in "x.-1=16n".
+inline bool names_an_argument(const std::string& size) { return size.find('.') < size.find('='); }
+
 // Of each selected operation. Throws InputError for a limit that none of them has.
 std::map<std::string_view, Limits> limits_of(const Selection& selection);
 

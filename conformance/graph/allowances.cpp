@@ -39,12 +39,6 @@ double rms_of_bounds(const Allowance& allowance) {
   return std::sqrt(profile_of(sample).squares / static_cast<double>(sample.size()));
 }
 
-bool may_be_zero(const TrueTensor& truth) {
-  for (Index flat = 0; flat < truth.rounded.size(); ++flat)
-    if (std::abs(truth.value(flat)) > truth.uncertainty(flat)) return false;
-  return true;
-}
-
 class GraphAllowances {
  public:
   GraphAllowances(const Case& problem, const Truth& truth, const Contract& contract)
@@ -150,18 +144,19 @@ class GraphAllowances {
   void add_expected(std::size_t output, double rms, Allowance& own) {
     const GraphTensor& tensor = graph_.outputs[output];
     // Beside a truth that is all zero, any sound error would count as large.
-    if (!may_be_zero(truth_.at(tensor.name))) own.vacuity = Vacuity::tenth_of_rms;
+    if (rms > 0) own.vacuity = Vacuity::tenth_of_rms;
     const bool is_unbounded = judge_unbounded(output, rms, own);
     const double width = rms_of_bounds(own);
     const double u = format_of(tensor.type).unit_roundoff();
     if (!is_unbounded && width <= std::max(4 * u, 256 * arithmetic_.u_c) * rms) return;
-    if (is_unbounded)
+    if (probes_->count() == 0) probes_->add_one();
+    // A truth of zero may come out as the doubles' own noise, which is far below a probe's moves.
+    const std::vector<float>& moves = probes_->responses(output);
+    if (rms < 0x1p-24 * probes_->unit(output) * median_of(std::ssize(moves), [&](Index i) { return moves[i]; }))
+      own.vacuity = Vacuity::never;
+    if (is_unbounded || (own.vacuity != Vacuity::never && width > wide_share * rms))
       own.note = fmt::format(
-          "some of {} has no proved bound, so the verdict rests on the expected error", tensor.name);
-    else if (rms > 0 && width > wide_share * rms)
-      own.note = fmt::format(
-          "the proved bound of {} is {:.3g}% of its RMS, so the verdict rests on the expected error",
-          tensor.name, 100 * width / rms);
+          "the proved bound of {} is wide, so the verdict rests on the expected error", tensor.name);
     own.expected = ExpectedError{.guess = guess_for(output, rms, own, is_unbounded),
                                  .until = refinement_for(output)};
   }
@@ -173,7 +168,6 @@ class GraphAllowances {
     const double typical = median_of(count, [&](Index flat) { return own.bound[flat]; });
     RowGuess guess = {.spread = typical > 0 ? rms / typical : 0};
     if (!is_unbounded) {
-      if (probes_->count() == 0) probes_->add_one();
       guess.least = limit_over_typical / most_over_expected * probes_->unit(output) *
                     median_of(count, [&](Index flat) {
                       return probes_->responses(output)[flat] / own.bound[flat];

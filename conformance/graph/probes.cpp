@@ -105,7 +105,7 @@ Probes::Probes(const Case& problem, const Truth& truth, const Arithmetic& arithm
   arithmetic_.for_expected = true;
   for (const GraphTensor& output : stored_->graph().outputs) {
     const double rms = rms_of(truth.at(output.name).rounded);
-    units_.push_back(std::isnormal(rms) ? rms * 0x1p-40 : 0x1p-60);
+    units_.push_back(std::isnormal(rms) ? rms : 0x1p-20);
   }
 }
 

@@ -91,15 +91,12 @@ Agenda::Agenda(const Qualification& plan) : plan_(plan) {
                                               : std::erase(selection.ops, formula_op) > 0;
   choose_candidates();
   const auto own = std::ranges::count_if(candidates_, &Candidate::reference);
-  // An axis of a reference is named ARGUMENT.AXIS.
   Selection of_references = selection;
-  const auto is_of_reference = [](const std::string& size) { return size.find('.') < size.find('='); };
-  if (own > 0) std::erase_if(selection.sizes, is_of_reference);
-  if (own < std::ssize(candidates_)) std::erase_if(of_references.sizes, std::not_fn(is_of_reference));
+  if (own > 0) std::erase_if(selection.sizes, names_an_argument);
+  if (own < std::ssize(candidates_)) std::erase_if(of_references.sizes, std::not_fn(names_an_argument));
   std::vector<Designs> selected;
-  if (own == 0 || own < std::ssize(candidates_)) {
-    if (plan.selection.ops.empty() || !selection.ops.empty()) selected = select_designs(selection);
-  }
+  if ((own == 0 || own < std::ssize(candidates_)) && (plan.selection.ops.empty() || !selection.ops.empty()))
+    selected = select_designs(selection);
   const auto limits = limits_of(selection);
   for (Candidate& candidate : candidates_)
     if (const auto given = limits.find(candidate.kernel().op); given != limits.end())

@@ -15,10 +15,9 @@ constexpr std::array<std::string_view, 3> ladder = {"default", "fused", "exact"}
 
 void note_inaccurate_reference(Trial& trial, const Contract& contract, const Tensors& eager,
                                Result& result) {
-  if (const Result own = trial.judge_under(contract, eager); is_flagged(own))
-    result.notes.push_back(
-        fmt::format("the reference itself is inaccurate here, when PyTorch runs it: {}",
-                    own.leading_finding().message));
+  if (is_flagged(trial.judge_under(contract, eager)))
+    result.notes.emplace_back(
+        "the reference itself is inaccurate on these inputs: PyTorch's own result fails too");
 }
 
 void look_further(Trial& trial, const Attempt& attempt, Result& result) {
@@ -55,17 +54,6 @@ void name_tightest_contracts(Report& report) {
     notes.push_back(fmt::format(
         "{}: the tightest contract that it meets on these cases is {}", row.label,
         loosest->would_meet.empty() ? row.subject.contract : loosest->would_meet.back()));
-    if (const auto count = std::ranges::count_if(
-            row.results,
-            [](const Result* result) {
-              return std::ranges::any_of(result->notes, [](const std::string& note) {
-                return note.ends_with("rests on the expected error");
-              });
-            });
-        count > 0)
-      notes.push_back(fmt::format(
-          "{}: in {} cases the proved bound is wide, so the verdict rests on the expected error",
-          row.label, count));
   }
   std::ranges::move(notes, std::back_inserter(report.notes));
 }

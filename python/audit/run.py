@@ -18,7 +18,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import lastbit
 
-FLAT: dict[str, dict[str, float]] = {"flat 1e-2": {"rtol": 1e-2, "atol": 1e-2}, "PyTorch's defaults": {}}
+FLAT: dict[str, dict[str, float]] = {
+    "flat 1e-2": {"rtol": 1e-2, "atol": 1e-2},
+    "PyTorch's defaults": {},
+}
 LEAST_CAUGHT = 0.97
 
 
@@ -65,7 +68,8 @@ def main() -> int:
                 for method, tolerance in FLAT.items():
                     counts[label, method] += not is_close(kernel, entry, tolerance)
                 wrong = "  WRONG" * (bool(report) != (label == "sound"))
-                cost = f"{report.failed_cases} of {report.cases} cases, {time.process_time() - start:.1f} s"
+                seconds = time.process_time() - start
+                cost = f"{report.failed_cases} of {report.cases} cases, {seconds:.1f} s"
                 print(f"{title}: {report.verdict} ({cost}){wrong}", flush=True)
                 if wrong and options.explain:
                     print(report, report.explanation, sep="\n")

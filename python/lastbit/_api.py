@@ -331,7 +331,11 @@ def cases(
 def _cases_like(likeness: Likeness, dtype: Any, tier: str, seed: int) -> list[Case]:
     kernel, params = likeness.kernel(likeness.reference)
     if kernel.cases is None:
-        limits = {"sizes": kernel.sizes, "without": kernel.without, "features": kernel.features}
+        limits: dict[str, Any] = {
+            "sizes": kernel.sizes,
+            "without": kernel.without,
+            "features": kernel.features,
+        }
         found = cases(kernel.op, dtype or list(kernel.formats), tier, seed=seed, **limits, **params)
         return [replace(own, like=likeness) for own in found]
     selection = Selection([], list(map(_format_name, _listed(dtype))), tier)

@@ -49,13 +49,28 @@ REFERENCES = {
         name: (lambda x, name=name: getattr(torch, name)(x.abs() + 0.1), X)
         for name in ("log", "log2", "log10", "log1p", "sqrt", "rsqrt")
     },
-    "powers": (lambda x, y: (x**3, x**-2, x.abs() ** 1.7, 2.5**x, x.abs() ** y, x ** y.round()), X, Y),
-    "arithmetic": (lambda x, y: (torch.add(x, y, alpha=3), 1 - x, x / y, x % 0.7, x.fmod(0.7)), X, Y),
-    "integers": (lambda i: (i // 3, -i // 3, i % 5, i >> 1 & 6, i << 2, ~i, (i * 37).char()), (X, 99)),
+    "powers": (
+        lambda x, y: (x**3, x**-2, x.abs() ** 1.7, 2.5**x, x.abs() ** y, x ** y.round()),
+        X,
+        Y,
+    ),
+    "arithmetic": (
+        lambda x, y: (torch.add(x, y, alpha=3), 1 - x, x / y, x % 0.7, x.fmod(0.7)),
+        X,
+        Y,
+    ),
+    "integers": (
+        lambda i: (i // 3, -i // 3, i % 5, i >> 1 & 6, i << 2, ~i, (i * 37).char()),
+        (X, 99),
+    ),
     "shift_by_tensor": (lambda i, n: i >> n, (X, 999), (X, 5)),
     "logic": (lambda x, y: ((x > 0) & (y <= 0.3), (x < y) | ~(x >= 1), (x > 0) ^ (y != 0)), X, Y),
     "choices": (lambda x, y: (x.where(y > 0, 0.1), x.clamp(-0.3, 0.4), x.clamp(y), x.max(y)), X, Y),
-    "lerp": (lambda x, y: (x.lerp(y, 0.3), x.logaddexp(y), x.addcdiv(x, y), x.xlogy(y.abs())), X, Y),
+    "lerp": (
+        lambda x, y: (x.lerp(y, 0.3), x.logaddexp(y), x.addcdiv(x, y), x.xlogy(y.abs())),
+        X,
+        Y,
+    ),
     "views": (lambda x: (x.t()[1:8:3], x.flip(0, 1), x.unfold(1, 3, 2), x.diagonal(1) * 2), X),
     "joins": (lambda x, y: (torch.cat([x, y[:2]]), torch.stack([x, y], -1), x.roll(3, 1)), X, Y),
     "repeats": (lambda x: (x.repeat(2, 1, 3), x.repeat_interleave(2, 0), x.t().flatten()), X),
@@ -69,8 +84,16 @@ REFERENCES = {
     "ranks": (lambda x: (*x.topk(3), *x.topk(2, 0, False), *x.sort(0), x.argsort(1, True)), X),
     "any": (lambda x: ((x > 1).any(1), (x > -1).all(0), (x > 0).sum(1)), X),
     "softmaxes": (lambda x: (x.softmax(1), x.log_softmax(-1), x.logsumexp((0, 2))), IMAGE),
-    "gather": (lambda x, i: (x.gather(1, i), x.index_select(1, i[0]), F.embedding(i, x)), X, ((4, 3), 6)),
-    "index": (lambda x, i: (x[:, i], x[:, i, :, i[0] - 4], x[..., i, i], x[i % 2]), IMAGE, ((5, 3), 4)),
+    "gather": (
+        lambda x, i: (x.gather(1, i), x.index_select(1, i[0]), F.embedding(i, x)),
+        X,
+        ((4, 3), 6),
+    ),
+    "index": (
+        lambda x, i: (x[:, i], x[:, i, :, i[0] - 4], x[..., i, i], x[i % 2]),
+        IMAGE,
+        ((5, 3), 4),
+    ),
     "scatter": (lambda x, i: (x.scatter_add(1, i, x), x.scatter(1, i, 2.0)), X, ((4, 7), 10)),
     "index_add": (lambda x, i: x.index_add(0, i, x, alpha=2), X, ((6,), 6)),
     "put": (put, X, ((9,), 6)),
@@ -92,16 +115,24 @@ REFERENCES = {
         Y,
     ),
     "matmul": (lambda x, y: (x @ y.t(), x @ y[0], x[0] @ y[0], F.linear(x, y, y[:, 0])), X, Y),
-    "bmm": (lambda x: (torch.einsum("bcij,bdij->bcd", x, x), x[0].baddbmm(x[1], x[0, :, 1:])), IMAGE),
+    "bmm": (
+        lambda x: (torch.einsum("bcij,bdij->bcd", x, x), x[0].baddbmm(x[1], x[0, :, 1:])),
+        IMAGE,
+    ),
     "attention": (
-        lambda q, k: F.scaled_dot_product_attention(q, k, k + 1, is_causal=True, enable_gqa=True) + 1,
+        lambda q, k: (
+            F.scaled_dot_product_attention(q, k, k + 1, is_causal=True, enable_gqa=True) + 1
+        ),
         IMAGE,
         (2, 2, 9, 8),
     ),
     "conv1d": (nn.Conv1d(4, 6, 3, 2, 2, 2, groups=2), (2, 4, 11)),
     "conv2d": (nn.Conv2d(4, 3, (3, 2), (1, 2), (0, 1)), IMAGE),
     "conv3d": (nn.Conv3d(2, 3, 2, padding="same"), VOLUME),
-    "transposed": (nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 2), (1, 0), 2, dilation=(2, 1)), IMAGE),
+    "transposed": (
+        nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 2), (1, 0), 2, dilation=(2, 1)),
+        IMAGE,
+    ),
     "max_pool": (nn.MaxPool2d(3, 2, 1, 2, return_indices=True, ceil_mode=True), IMAGE),
     "pools": (
         lambda x: (
@@ -128,7 +159,11 @@ REFERENCES = {
         (6, 2, 3, 3),
         (6,),
     ),
-    "transposed_backward": (gradients(lambda x, w: F.conv_transpose1d(x, w, None, 2, 1)), (2, 3, 5), (3, 2, 4)),
+    "transposed_backward": (
+        gradients(lambda x, w: F.conv_transpose1d(x, w, None, 2, 1)),
+        (2, 3, 5),
+        (3, 2, 4),
+    ),
     "embedding_backward": (gradients(lambda table, i: F.embedding(i, table)), X, ((9,), 6)),
 }
 
@@ -144,7 +179,9 @@ def test_the_f64_result_passes_and_a_wrong_one_does_not(name):
     arguments = [argument(spec) for spec in specs]
     wide = copy.deepcopy(reference).double() if isinstance(reference, nn.Module) else reference
     result = wide(*(x.double() if x.is_floating_point() else x for x in arguments))
-    right = [y.float() if y.is_floating_point() else y for y in torch.utils._pytree.tree_leaves(result)]
+    right = [
+        y.float() if y.is_floating_point() else y for y in torch.utils._pytree.tree_leaves(result)
+    ]
     report = lastbit.judge(right, reference, *arguments)
     report.assert_passed()
     statistics = report.data["results"][0]

@@ -23,8 +23,8 @@ struct TrueTensor {
   // Ascending positions whose rounding the precision limit left open. Their other entries mean
   // nothing.
   std::vector<Index> undecided;
-  // Ascending positions whose enclosure is wider than max_radius and spans a rounding boundary.
-  // They hold the rounding of its centre, which serves wherever there is a bound.
+  // Ascending positions that hold an estimate, whose rounding and radius are not certain. The
+  // operation's bound is then about that estimate, and includes the estimate's own error.
   std::vector<Index> unrounded;
   // What the reference kept on its way, for the operation's bound to use. May be null.
   std::shared_ptr<const void> working;

@@ -31,9 +31,7 @@ Estimate total_of(const Balls& x) {
 // Moving the values by r moves the mean of the squared deviations d by at most
 // mean(2 |d| r + r^2).
 Estimate variance_of(const Balls& x) {
-  if (!is_finite(rounded_sum_of(x.radii))) return unknown_ball;
-  if (!is_finite(rounded_sum_of(x.centres)))
-    return std::ranges::all_of(x.centres, is_finite) ? unknown_ball : Estimate{NAN};
+  if (!is_finite(rounded_sum_of(x.centres))) return {NAN, INFINITY};
   thread_local Balls work;
   resize(work, x.size());
   const auto from = x.view();
@@ -65,10 +63,20 @@ Estimate logsumexp_of(const Balls& x) {
   return Estimate{top, given} + Estimate{-centre, radius};
 }
 
+// These estimates give up on radii that are not tiny, as deep in a graph. Later steps still need the
+// centres.
+void estimate_keeping_centres(const EstimateRow& estimate_row, const Balls& x, Balls& out) {
+  estimate_row(0, std::array{&x}, out);
+  if (out.radii[0] < INFINITY || greatest_of(x.radii) == 0) return;
+  const Balls centres = {x.centres, std::vector<double>(x.size())};
+  estimate_row(0, std::array{&centres}, out);
+  std::ranges::fill(out.radii, INFINITY);
+}
+
 void softmax_of(const Balls& x, Balls& out) {
   thread_local Balls scores;
   hide_low_scores(x, scores);
-  estimate(primitive::Softmax{false}, x.size())(0, std::array<const Balls*, 1>{&scores}, out);
+  estimate_keeping_centres(estimate(primitive::Softmax{false}, x.size()), scores, out);
   for (Index i = 0; i < x.size(); ++i)
     if (scores.centres[i] < x.centres[i]) out.radii[i] += underflow;
 }
@@ -198,7 +206,7 @@ void estimate_row(const GraphNode& node, BallArguments arguments, Balls& out) {
     case Step::softmax:
       return softmax_of(x, out);
     case Step::normalise:
-      return estimate(primitive::Normalise{node.value, node.centred}, x.size())(0, arguments, out);
+      return estimate_keeping_centres(estimate(primitive::Normalise{node.value, node.centred}, x.size()), x, out);
     case Step::cumsum:
       return estimate(primitive::Cumsum{}, x.size())(0, arguments, out);
     case Step::cumprod:

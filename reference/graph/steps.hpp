@@ -15,7 +15,7 @@ using BallArguments = std::span<const Balls* const>;
 // Any run of elements, of which the first is the node's element `first`.
 void estimate_elements(const GraphNode& node, Index first, BallArguments arguments, Balls& out);
 void estimate_function(Step step, const Balls& x, Balls& out);
-// One row. A softmax and a norm give up on radii that are not tiny.
+// One row. A softmax and a norm give infinite radii unless their argument's are tiny.
 void estimate_row(const GraphNode& node, BallArguments arguments, Balls& out);
 
 // The scores, with -infinity for each that is too low to have any weight. One that may have

@@ -1,6 +1,5 @@
 #include "reference/graph/truth.hpp"
 
-#include <cfloat>
 #include <deque>
 #include <numeric>
 
@@ -15,7 +14,7 @@ TrueValue rounded_centre(Estimate ball, const Format& format) {
   const double ulp = format.ulp(anchor);
   return {is_finite(rounded) ? rounded : std::copysign(INFINITY, ball.centre),
           (ball.centre - anchor) / ulp,
-          static_cast<float>(std::min<double>(ball.radius / ulp * (1 + 0x1p-20), FLT_MAX))};
+          static_cast<float>(std::min(ball.radius / ulp, TrueTensor::max_radius))};
 }
 
 bool holds_integer(DType type, double value) {
@@ -60,18 +59,14 @@ class Collector {
     if (in_runs) y.set_run(first, balls.centres, balls.radii, left);
     for (const Index i : left) {
       const Estimate ball = balls.view()[i];
-      if (!is_finite(ball.radius)) {
-        y.set(first + i, TrueValue{});
-        open.undecided.push_back(first + i);
-      } else if (!is_finite(ball.centre)) {
-        y.set(first + i, TrueValue{ball.centre});
-      } else if (!y.try_set(first + i, {.head = ball.centre, .error = ball.radius})) {
-        y.set(first + i, rounded_centre(ball, y.format()));
-        if (y.format().saturate(ball.centre - 2 * ball.radius) !=
-                y.format().saturate(ball.centre + 2 * ball.radius) ||
-            !in_runs)
-          open.unrounded.push_back(first + i);
-      }
+      if (is_finite(ball.centre) && y.try_set(first + i, {.head = ball.centre, .error = ball.radius}))
+        continue;
+      y.set(first + i, is_finite(ball.centre) ? rounded_centre(ball, y.format()) : TrueValue{ball.centre});
+      // The sign of a zero is no matter.
+      const bool is_certain =
+          ball.radius == 0 || (in_runs && y.format().round(ball.centre - 2 * ball.radius) ==
+                                              y.format().round(ball.centre + 2 * ball.radius));
+      if (!is_certain) open.unrounded.push_back(first + i);
     }
   }
 

@@ -7,7 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lastbit._kernel import Params
-from lastbit._library import _attention, _beta, _embedding_bag, _scaled_mm, _slices
+from lastbit._library._attention import SDPA
+from lastbit._library._beta import BETA
+from lastbit._library._embedding_bag import EMBEDDING_BAG
+from lastbit._library._scaled_mm import SCALED_MM
+from lastbit._library._slices import NUMPY_QUANTILE, RANKDATA, TORCH_QUANTILE
 from lastbit._library._calls import Adapted, Arguments, Caller, Library, Tensors
 from lastbit._library._sizes import Limits
 from lastbit._limits import Sizes
@@ -15,13 +19,13 @@ from lastbit._limits import Sizes
 __all__ = ["Adapted", "Counterpart", "counterpart"]
 
 _LIBRARIES = (
-    _attention.SDPA,
-    _scaled_mm.SCALED_MM,
-    _embedding_bag.EMBEDDING_BAG,
-    _slices.TORCH_QUANTILE,
-    _slices.NUMPY_QUANTILE,
-    _slices.RANKDATA,
-    _beta.BETA,
+    SDPA,
+    SCALED_MM,
+    EMBEDDING_BAG,
+    TORCH_QUANTILE,
+    NUMPY_QUANTILE,
+    RANKDATA,
+    BETA,
 )
 
 

@@ -100,6 +100,12 @@ class Axes:
     def example(self) -> Lengths:
         return tuple(axis.example for axis in self.free)
 
+    def is_last(self, position: int) -> bool:
+        """Whether that free axis is the last of some tensor."""
+        return any(
+            axis == len(self._shapes[name]) - 1 for name, axis in self.free[position].factors
+        )
+
     def _length_of(self, place: Place) -> int:
         return self._shapes[place[0]][place[1]]
 

@@ -15,18 +15,17 @@ from lastbit._arrays import DTYPES, Array, Packed, pack, to_numpy, to_torch, unp
 from lastbit._core import InputError
 from lastbit._like.axes import Axes, Lengths, Shapes
 from lastbit._like.designs import DESIGNS, Design
-from lastbit._like.forms import Forms
+from lastbit._like.forms import TIERS, Forms
 from lastbit._like.inputs import Source
 from lastbit._like.results import named_from_y, picked, run_eagerly
 from lastbit._like.roles import ROW_STEPS, Role, roles_in
 from lastbit._trace.arguments import Arguments
 from lastbit._trace.capture import can_run
 from lastbit._trace.formula import Formula, Output, flattened, stand_in, trace
+from lastbit._trace.values import Node
 
 # PyTorch's tracer keeps its state for the whole process.
 _tracing = threading.RLock()
-# Of a formula, in elements and in thirty-seconds of a multiply-add.
-_MOST_WORK = {"smoke": 1 << 22, "standard": 1 << 26, "exhaustive": 1 << 27}
 _FALLBACKS = ("16n", "2n", "example")
 
 
@@ -62,7 +61,15 @@ class Family:
     def _fits(self, shapes: Shapes) -> bool:
         flat = flattened(self._cases.reference, self._cases.arguments)
         with _tracing:
-            return can_run(flat, list(self._stand_ins(shapes).values()))
+            if not can_run(flat, list(self._stand_ins(shapes).values())):
+                return False
+        # The lowering checks the shapes of indices, which PyTorch's tracer leaves out.
+        if any(own.step.startswith(("gather", "scatter")) for own in self.example.nodes()):
+            try:
+                self._formula_at(shapes)
+            except InputError:
+                return False
+        return True
 
     @cached_property
     def axes(self) -> Axes:
@@ -106,60 +113,50 @@ class Family:
     def _inner(self) -> list[int]:
         """An axis is inner if the length of some row grows with it."""
 
-        def depths(formula: Formula) -> list[int]:
-            return [own.depth for own in formula.nodes() if own.step in ROW_STEPS]
+        def rows_in(formula: Formula) -> list[Node]:
+            return [own for own in formula.nodes() if own.step in ROW_STEPS]
 
-        found = []
+        rows, found = rows_in(self.example), []
         for i, axis in enumerate(self.axes.free):
             doubled = tuple(own * (2 if j == i else 1) for j, own in enumerate(self.axes.example))
-            pairs = list(zip(depths(self.example), depths(self.formula(doubled)), strict=False))
-            growing = [turn for turn, (before, after) in enumerate(pairs) if after > before]
-            is_last = any(
-                position == self.tensors[name].ndim - 1 for name, position in axis.factors
-            )
+            pairs = zip(rows, rows_in(self.formula(doubled)), strict=False)
+            growing = [before for before, after in pairs if after.depth > before.depth]
+            is_last = self.axes.is_last(i)
+            is_main = any(self._example_roles[name].is_main for name, _ in axis.factors)
             # A mean of the rows' results is no reason for many rows.
-            if growing and (is_last or len(pairs) == 1 or growing[0] < len(pairs) - 2):
-                found.append((growing[0], not is_last, i))
-            elif (
-                is_last
-                and not pairs
-                and any(self._example_roles[name].is_main for name, _ in axis.factors)
-            ):
-                found.append((0, False, i))
+            is_final = len(rows) > 1 and all(own.step == "sum" and own.rows == 1 for own in growing)
+            if (growing and (is_last or not is_final)) or (is_last and is_main and not rows):
+                is_product = all(own.step == "product" for own in growing)
+                found.append((is_product, not is_last, -axis.example, i))
         return [i for *_, i in sorted(found)]
 
-    def settled(self, forms: Forms, wanted: Sequence[int], tier: str) -> Lengths | None:
-        """Near those lengths, and not too costly."""
-        wanted = forms.affordable(wanted)
-        lengths = self.axes.nearest(wanted)
-        while lengths and (excess := _work_of(self.formula(lengths)) / _MOST_WORK[tier]) > 1:
-            cut = max(range(len(wanted)), key=wanted.__getitem__)
-            wanted[cut] = int(wanted[cut] / min(max(math.sqrt(excess), 1.5), 4)) | 1
-            if (shorter := self.axes.nearest(wanted)) in (None, lengths):
-                break
-            lengths = shorter
-        return lengths
+    @cached_property
+    def forms(self) -> Forms:
+        has_tiles = any(own.step == "product" for own in self.example.nodes())
+        return Forms(self.axes, self._inner, lambda own: _work_of(self.formula(own)), has_tiles)
 
-    def wishes(self, tier: str) -> Iterator[tuple[str, str, Sequence[int] | None, Design | None]]:
-        """A design, a variant, its lengths and its values. The example's own lengths are None."""
-        forms = self.forms(tier)
-        if self.axes.allow(self.axes.example):
+    def wishes(self, tier: int) -> Iterator[tuple[str, str, Sequence[int] | None, Design | None]]:
+        """What the tier adds: a design, a variant, its lengths and its values.
+
+        The lengths are None for the example itself.
+        """
+        arrays = {name: to_numpy(self.tensors[name]) for name in self._cases.bounds}
+        if tier == 0 and self.axes.allow(self.axes.example) and self._cases.are_in_bounds(arrays):
             yield "example", "", None, None
-        for name, variant, wanted in forms.for_sizes():
-            if self.axes.free or name == "ordinary":
-                yield name, variant, wanted, None
+        for name, variant, wanted in self.forms.for_sizes(tier):
+            yield name, variant, wanted, None
         steps = {own.step for own in self.example.nodes()}
         has_floats = any(role.is_main for role in self._example_roles.values())
         for design in DESIGNS:
-            if (has_floats or design.name == "second_call") and (
-                design.wanted_by is None or design.wanted_by & steps
-            ):
-                for form in design.forms if self.axes.free else design.forms[:1]:
+            applies = design.wanted_by is None or design.wanted_by & steps
+            # The call before a second one has larger values, which bounds may forbid.
+            is_second = design.name == "second_call"
+            if not applies or not (not self._cases.bounds if is_second else has_floats):
+                continue
+            for form in ([*design.forms], ["short", "medium", "long"], [])[tier]:
+                if tier == 0 or form not in design.forms:
                     variant = "_".join(filter(None, (design.variant, form)))
-                    yield design.name, variant, forms.for_values(form), design
-
-    def forms(self, tier: str) -> Forms:
-        return Forms(self.axes, self._inner, tier)
+                    yield design.name, variant, self.forms.for_values(form), design
 
     def inputs(self, lengths: Lengths, design: Design | None, seed: int | None) -> dict[str, Any]:
         """Without a seed they are the example's own."""
@@ -270,12 +267,20 @@ class Cases:
             for name, own in tensors.items()
         }
         self.own = Family(self, self._tensors, self._sizes)
-        self._families = {(self.own.format, ()): self.own}
+        self._families: dict[tuple[str, tuple[str, ...]], Family] = {
+            (self.own.format, ()): self.own
+        }
         self._last = {self.own.format: self.own}
 
     @property
     def outputs(self) -> list[Output]:
         return named_from_y(self.own.example.outputs)
+
+    def are_in_bounds(self, arrays: Mapping[str, Array]) -> bool:
+        return all(
+            ((low <= (own := arrays[name].astype(float))) & (own <= high)).all()
+            for name, (low, high) in self.bounds.items()
+        )
 
     def _family(self, dtype: str, sizes: tuple[str, ...]) -> Family:
         if (dtype, sizes) not in self._families:
@@ -298,31 +303,26 @@ class Cases:
         dtypes = (
             dtypes or [own for own in only.split("-")[1:2] if own in DTYPES] or [self.own.format]
         )
-        plans = []
+        plans: list[Plan] = []
         for family in dict.fromkeys(self._family(dtype, tuple(sizes)) for dtype in dtypes):
             plans += self._plans_of(family, tier, only)
         return plans
 
-    def _plans_of(self, family: Family, tier: str, only: str) -> Iterator[Plan]:
-        # A case has the same lengths in every tier that has it.
-        tiers = list(_MOST_WORK)[: list(_MOST_WORK).index(tier) + 1]
-        named, seen = set(), set()
-        for own_tier in tiers:
-            for design, variant, wanted, values in family.wishes(own_tier):
+    def _plans_of(self, family: Family, last_tier: str, only: str) -> Iterator[Plan]:
+        seen = set()
+        for tier in range(TIERS.index(last_tier) + 1):
+            for design, variant, wanted, values in family.wishes(tier):
                 name = "-".join(
                     filter(None, ("formula", family.format, self.label, design, variant))
                 )
-                if name in named or (only and only.partition("--")[0] != name):
+                if only and only.partition("--")[0] != name:
                     continue
-                named.add(name)
                 lengths = (
-                    family.axes.example
-                    if wanted is None
-                    else family.settled(family.forms(own_tier), wanted, own_tier)
+                    family.axes.example if wanted is None else family.forms.settled(wanted, tier)
                 )
-                if lengths is None or (wanted is not None and (lengths, values) in seen):
+                if lengths is None or (wanted is None, lengths, values) in seen:
                     continue
-                seen.update([(lengths, values)] if wanted is not None else [])
+                seen.add((wanted is None, lengths, values))
                 plan: Plan | None = Plan(family, name, design, lengths, values)
                 while plan and only not in ("", plan.id):
                     plan = plan.otherwise()
@@ -343,9 +343,8 @@ class Cases:
         family, lengths, arrays = self._placed(packed)
         arrays = {name: arrays[name] for name in self._tensors}
         arrays |= {name: to_numpy(family.tensors[name]) for name in self.fixed}
-        for name, (low, high) in self.bounds.items():
-            if not ((arrays[name] >= low) & (arrays[name] <= high)).all():
-                raise InputError(f"{name} is out of its bounds")
+        if not self.are_in_bounds(arrays):
+            raise InputError("an input is out of its bounds")
         arrays = family.kept_in_range(lengths, arrays)
         return family.text(lengths), pack({**arrays, **family.formula(lengths).constants})
 

@@ -29,13 +29,14 @@ class Draw:
     usual: Array
     """Like the example's."""
     is_main: bool
+    rows_differ: bool
 
     def normal(self) -> Array:
         return self.random.standard_normal(self.shape)
 
     def per_row(self, choices: Any) -> Array:
-        """Each in turn, from a random start."""
-        turns = np.arange(self.shape[0]) + self.random.integers(len(choices))
+        """Each in turn, from a random start. Rows that do not differ all take the first."""
+        turns = (np.arange(self.shape[0]) + self.random.integers(len(choices))) * self.rows_differ
         return np.asarray(choices, float)[turns % len(choices), None]
 
     def chance(self, share: float) -> Array:
@@ -55,6 +56,8 @@ class Design:
     forms: tuple[str, ...] = ("short", "medium")
     takes_all: bool = False
     """Whether the weights get these values too."""
+    rows_differ: bool = True
+    """False for a reduction that spans several rows, as a group norm's does."""
 
 
 def _lone_large(draw: Draw) -> Array:
@@ -73,10 +76,10 @@ def _cancelling(draw: Draw) -> Array:
     return np.where(draw.chance(0.1), draw.normal() / 8, values) if draw.is_main else values
 
 
-def _tiny_variance(draw: Draw) -> Array:
+def _tiny_variance(draw: Draw) -> Any:
     """A few values lie some steps from the rest."""
     steps = max(draw.spacing, 2.0**-12) * draw.random.integers(-2, 3, draw.shape)
-    return draw.per_row([1, -70, 300, 0.03]) * (1 + steps * draw.chance(0.25))
+    return draw.per_row([300, 1, -70, 0.03]) * (1 + steps * draw.chance(0.25))
 
 
 def _offset(draw: Draw) -> Array:
@@ -84,7 +87,7 @@ def _offset(draw: Draw) -> Array:
     return draw.normal() + draw.per_row([ratio, -ratio / 4, ratio / 16])
 
 
-def _zeros(draw: Draw) -> Array:
+def _zeros(draw: Draw) -> Any:
     return draw.usual * draw.chance(0.7) * draw.per_row([1, 0, 1])
 
 
@@ -114,6 +117,7 @@ DESIGNS = (
     Design("large_values", "30", lambda d: d.normal() * 30, None, ("short",)),
     Design("large_values", "400", lambda d: d.normal() * 400),
     Design("large_values", "1e4", lambda d: d.normal() * 12000, None, ("short",)),
+    Design("large_values", "1e6", lambda d: d.normal() * 1e6, None, ("short",)),
     Design("zeros", "", _zeros),
     Design("negative", "", lambda d: -np.abs(d.normal()) - d.per_row([0.5, 8, 150])),
     Design(
@@ -124,6 +128,8 @@ DESIGNS = (
         ("short",),
     ),
     Design("large_offset", "", _offset, SPREADS | EXPONENTIALS | {"sum"}),
+    Design("large_offset", "all", _offset, SPREADS | EXPONENTIALS, rows_differ=False),
+    Design("tiny_variance", "all", _tiny_variance, SPREADS, ("short",), rows_differ=False),
     Design("tiny_variance", "", _tiny_variance, SPREADS),
     Design(
         "constant_rows", "", lambda d: d.per_row([0.3, -1.7, 100, 1]) * np.ones(d.shape), ROWS, ONE

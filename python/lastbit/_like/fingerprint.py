@@ -1,9 +1,9 @@
-"""All that a reference's trace may depend on besides its arguments, so that a trace can be reused."""
+"""All that a trace depends on, so that it is reused only while it holds."""
 
 import functools
 import sys
 import types
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 
 class Fingerprint:
     def __init__(self, *things: Any) -> None:
-        self._parts: list[Hashable] = []
+        self._parts: list[Any] = []
         self._seen: dict[int, int] = {}
         self.held: list[Any] = []
         """Whatever the key knows by its address, which must live as long."""
@@ -91,7 +91,11 @@ class Fingerprint:
         # Equal source gives equal code, so a lambda that is made anew is known again.
         self._parts.append(function.__code__)
         cells = [cell for cell in function.__closure__ or () if cell != types.CellType()]
-        parts = [function.__defaults__, function.__kwdefaults__, [c.cell_contents for c in cells]]
+        parts: list[Any] = [
+            function.__defaults__,
+            function.__kwdefaults__,
+            [c.cell_contents for c in cells],
+        ]
         if is_a_library(function.__module__ or "") and function.__module__ in sys.modules:
             return parts
         names = list(_names_in(function.__code__))

@@ -60,10 +60,20 @@ class Source:
                 below != above
                 and (self.example == np.where(np.tri(*plane.shape), below, above)).all()
             ):
-                return np.broadcast_to(np.where(np.tri(*shape[-2:]), below, above), shape)
+                return np.broadcast_to(np.where(np.tri(shape[-2], shape[-1]), below, above), shape)
         kinds = np.unique(self._sample) if self._is_float else np.array([False, True])
-        usual = random.choice(self._sample, shape)
-        return np.where(random.random(shape) < 0.1, random.choice(kinds, shape), usual)
+        values = random.choice(self._sample, shape)
+        values = np.where(random.random(shape) < 0.1, random.choice(kinds, shape), values)
+        if not shape:
+            return values
+        # Padding hides one end of a row, and with it whole tiles.
+        rows = values.reshape(-1, shape[-1])
+        ends = random.integers(shape[-1], size=(len(rows), 1))
+        halves = np.where(np.arange(shape[-1]) < ends, kinds[0], kinds[-1])
+        turns = random.integers(6, size=ends.shape)
+        choices = [halves, halves[:, ::-1], np.where(halves == kinds[0], kinds[-1], kinds[0])]
+        choices.append(choices[-1][:, ::-1])
+        return np.select([turns == i for i in range(4)], choices, rows).reshape(shape)
 
     def _floats(
         self, random: np.random.Generator, shape: Sequence[int], role: Role, design: Design | None
@@ -77,7 +87,9 @@ class Source:
         rows = (math.prod(own), length)
         values = mean + spread * random.standard_normal(rows)
         if design and (role.is_main or design.takes_all):
-            values = design.values(Draw(random, rows, float(info.eps), values, role.is_main))
+            values = design.values(
+                Draw(random, rows, float(info.eps), values, role.is_main, design.rows_differ)
+            )
         if (self._sample <= _HIDDEN).any() and abs(finite).max() < -_HIDDEN / 10:
             hidden = random.choice(self._sample, rows)
         else:

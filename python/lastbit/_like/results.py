@@ -52,7 +52,7 @@ def named_from_y(outputs: Sequence[Output]) -> list[Output]:
 
 def picked(outputs: Sequence[Output], returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """The outputs, among what a call has returned and the arguments that it was given."""
-    places = {**dict(enumerate(leaves_of(returned))), **tensors}
+    places: dict[Any, Any] = {**dict(enumerate(leaves_of(returned))), **tensors}
     return {own.name: places.get(own.source) for own in outputs}
 
 

@@ -90,6 +90,20 @@ def _note_comparison(own: Node, roles: dict[Node, Role]) -> None:
                 roles[source].marks.add(b.node.options["value"])
 
 
+def _note_rows(nodes: list[Node], floats: list[Value], roles: dict[Node, Role]) -> None:
+    for own in reversed([own for own in nodes if own.step in ROW_STEPS]):
+        for rows in own.arguments:
+            for source in floats:
+                if source.node in upstream([rows.node], ROW_STEPS):
+                    roles[source.node].row_axis = _row_axis(rows, source)
+    used = [source for source in floats if source.node in nodes]
+    # A product's weights may be its largest input, and so the first input stands for activations.
+    has_product = any(own.step == "product" for own in nodes)
+    for source in used:
+        is_large = 2 * source.size >= max(other.size for other in used)
+        roles[source.node].is_main = source.shape == used[0].shape if has_product else is_large
+
+
 def roles_in(formula: Formula, varied: Iterable[str]) -> dict[str, Role]:
     roles = {value.node: Role() for value in formula.inputs.values()}
     nodes = formula.nodes()
@@ -108,17 +122,5 @@ def roles_in(formula: Formula, varied: Iterable[str]) -> dict[str, Role]:
             _note_index(own, roles)
         if own.step in ("less", "less_equal", "equal"):
             _note_comparison(own, roles)
-    for own in reversed([own for own in nodes if own.step in ROW_STEPS]):
-        for rows in own.arguments:
-            for source in floats:
-                if source.node in upstream([rows.node], ROW_STEPS):
-                    roles[source.node].row_axis = _row_axis(rows, source)
-    # A product's second operand is a weight. Otherwise size tells the activations from the weights.
-    used = [own for own in floats if own.node in nodes]
-    for source in used:
-        first = used[0]
-        is_alike = source.shape == first.shape if any(x.step == "product" for x in nodes) else False
-        roles[source.node].is_main = is_alike or (
-            all(x.step != "product" for x in nodes) and 2 * source.size >= max(x.size for x in used)
-        )
+    _note_rows(nodes, floats, roles)
     return {name: roles[value.node] for name, value in formula.inputs.items()}

@@ -14,6 +14,7 @@ from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from lastbit._core import InputError
 from lastbit._trace.lower import changes_argument, is_random, lowering_of
@@ -32,6 +33,29 @@ def _decompositions() -> dict[Any, Any]:
     }
 
 
+class _KeepsRealTensors(TorchDispatchMode):  # type: ignore[misc]
+    """The tracer really runs an update of a small tensor, such as a batch norm's count."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._before: dict[int, tuple[Any, Any]] = {}
+
+    def __torch_dispatch__(
+        self, target: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        own = args[0] if target._schema.is_mutable and args else None
+        if type(own) in (torch.Tensor, torch.nn.Parameter) and own is not None and own.numel() == 1:
+            with _disable_current_modes():
+                self._before.setdefault(id(own), (own, own.detach().clone()))
+        return target(*args, **kwargs or {})
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        with _disable_current_modes():
+            for own, before in self._before.values():
+                own.data.copy_(before)
+
+
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
     """PyTorch logs each error before it raises it, and many sizes are tried that cannot work."""
@@ -45,16 +69,23 @@ def _tracing() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
+def _guarded(function: Any, *tensors: Any) -> Any:
+    with _KeepsRealTensors():
+        return function(*tensors)
+
+
 def _traced(function: Any, tensors: Sequence[Any], table: Mapping[Any, Any]) -> Any:
     with _tracing():
-        return make_fx(function, table, "fake", _allow_non_fake_inputs=True)(*tensors)
+        return make_fx(
+            lambda *own: _guarded(function, *own), table, "fake", _allow_non_fake_inputs=True
+        )(*tensors)
 
 
 def can_run(function: Flat, tensors: Sequence[Any]) -> bool:
     """Whether the shapes fit together. Nothing is computed."""
     try:
         with _tracing(), FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            returned = function(*map(mode.from_tensor, tensors))
+            returned = _guarded(function, *map(mode.from_tensor, tensors))
     except Exception:
         return False
     return all(own.numel() > 0 for own in returned if isinstance(own, torch.Tensor))

@@ -22,7 +22,8 @@ from lastbit._trace.steps import (
 from lastbit._trace.table import LOWERINGS, lowers, result_of, scalar_format, type_name
 from lastbit._trace.values import Refusal, Value
 
-for _name in "abs exp expm1 log1p sqrt rsqrt sigmoid tanh erf sin cos silu".split():
+_STEPS = "abs exp expm1 log1p sqrt rsqrt sigmoid tanh erf sin cos silu"
+for _name in _STEPS.split():
     LOWERINGS[_name] = partial(elementwise, _name)
 LOWERINGS.update(
     neg=negate,
@@ -137,7 +138,6 @@ for _name, _step in {
 LOWERINGS.update(
     gt=lambda a, b, *, call: _with_scalars("less", b, a, call=call),
     ge=lambda a, b, *, call: _with_scalars("less_equal", b, a, call=call),
-    masked_fill=lambda x, mask, value, *, call: _where(mask, value, x, call=call),
 )
 
 
@@ -151,6 +151,11 @@ def _differs(a: Value, b: Operand, *, call: Any) -> Value:
 @lowers("where")
 def _where(condition: Value, a: Operand, b: Operand, *, call: Any) -> Value:
     return where(condition, *(constant(own, scalar_format(call)) for own in (a, b)))
+
+
+@lowers("masked_fill")
+def _masked_fill(x: Value, mask: Value, value: Operand, *, call: Any) -> Value:
+    return _where(mask, value, x, call=call)
 
 
 @lowers("clamp hardtanh")

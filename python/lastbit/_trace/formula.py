@@ -137,7 +137,7 @@ def trace(reference: Any, arguments: Arguments, tensors: Mapping[str, Any]) -> F
     if not inputs:
         raise InputError("the reference has no tensor among its arguments")
     types = {name: own.node.options["format"] for name, own in inputs.items()}
-    traced = [getattr(own, "meta", {}).get("val") for own in graph.output_node().args[0]]
+    traced: list[Any] = [getattr(own, "meta", {}).get("val") for own in graph.output_node().args[0]]
     floats = [name for name in inputs if not inputs[name].is_integer]
     wanted = [own.dtype for own in traced if isinstance(own, torch.Tensor)][:1]
     alike = [name for name in floats if {**tensors, **constants}[name].dtype in wanted]

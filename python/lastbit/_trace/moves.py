@@ -147,8 +147,11 @@ def _overlay(x: Value, part: Value, *given: Any, call: Any) -> Value:
     return assemble(x.shape, [(x, canvas(x.shape)), (part, _viewed(canvas(x.shape), view, *given))])
 
 
-def _cut_to(x: Value, index: Value, axis: int) -> Value:
+def _cut_to(x: Value, index: Value, axis: int | None) -> Value:
     shape = [x.shape[i] if i == axis else index.shape[i] for i in range(x.rank)]
+    # PyTorch checks this only when it has real tensors.
+    if any(own > length for own, length in zip(shape, x.shape, strict=True)):
+        raise Refusal(f"finds an index of shape {list(index.shape)} too large for {list(x.shape)}")
     return x.seen_as(shape, x.strides)
 
 
@@ -172,7 +175,7 @@ def _scatter(x: Value, axis: int, index: Value, source: Operand, *, call: Any) -
     axis %= whole.rank
     part = _cut_to(whole, index, axis)
     step = "scatter_add" if "add" in call.target.__name__ else "scatter"
-    part = rowwise(step, [part, index, source.seen_as(index.shape, source.strides)], [axis], None)
+    part = rowwise(step, [part, index, _cut_to(source, index, None)], [axis], None)
     if part.shape == whole.shape:
         return part.reshape(x.shape)
     return assemble(x.shape, [(x, canvas(x.shape)), (part, _cut_to(canvas(x.shape), index, axis))])

@@ -43,7 +43,8 @@ def iota(length: int) -> Value:
 def _is_position(x: Value) -> bool:
     """Whether it comes from counting and from short fractions alone, as in resampling."""
     if x.node.step == "constant":
-        return abs(x.node.options["value"]) < 2**12 and x.node.options["value"] % 2**-4 == 0
+        value: float = x.node.options["value"]
+        return abs(value) < 2**12 and value % 2**-4 == 0
     counts = x.node.step in ("iota", "add", "multiply") and "whole" in x.node.options
     return counts and all(map(_is_position, x.node.arguments))
 

@@ -123,6 +123,11 @@ class Value:
         return self.permute([list(order).index(i) for i in range(self.rank)])
 
     def expand(self, shape: Sequence[int]) -> "Value":
+        # PyTorch's tracer lets some of these through.
+        if any(
+            own not in (1, new) for own, new in zip(self.shape[::-1], shape[::-1], strict=False)
+        ):
+            raise Refusal(f"cannot broadcast the shape {list(self.shape)} to {list(shape)}")
         pairs = zip(self.shape, self.strides, strict=True)
         own = [0 if length == 1 else stride for length, stride in pairs]
         return self.seen_as(shape, [0] * (len(shape) - self.rank) + own)
