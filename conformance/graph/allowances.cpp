@@ -82,8 +82,8 @@ class GraphAllowances {
     for (const GraphTensor& output : graph_.outputs) {
       Allowance& own = allowances_.at(output.name);
       for (const Index flat : truth_.at(output.name).undecided) excuse(own, flat);
-      for (Index flat = 0; graph_.has(Step::top_index) && !is_float(output.type) &&
-                           flat < std::ssize(own.rules);
+      for (Index flat = 0;
+           graph_.has(Step::top_index) && !is_float(output.type) && flat < std::ssize(own.rules);
            ++flat) {
         if (own.rules[flat] != Rule::excused) continue;
         std::vector<AcceptedRange> choices = walk.choices_at(output.node, flat);
@@ -152,11 +152,13 @@ class GraphAllowances {
     if (probes_->count() == 0) probes_->add_one();
     // A truth of zero may come out as the doubles' own noise, which is far below a probe's moves.
     const std::vector<float>& moves = probes_->responses(output);
-    if (rms < 0x1p-24 * probes_->unit(output) * median_of(std::ssize(moves), [&](Index i) { return moves[i]; }))
+    if (rms < 0x1p-24 * probes_->unit(output) *
+                  median_of(std::ssize(moves), [&](Index i) { return moves[i]; }))
       own.vacuity = Vacuity::never;
     if (is_unbounded || (own.vacuity != Vacuity::never && width > wide_share * rms))
-      own.note = fmt::format(
-          "the proved bound of {} is wide, so the verdict rests on the expected error", tensor.name);
+      own.note =
+          fmt::format("the proved bound of {} is wide, so the verdict rests on the expected error",
+                      tensor.name);
     own.expected = ExpectedError{.guess = guess_for(output, rms, own, is_unbounded),
                                  .until = refinement_for(output)};
   }
@@ -177,16 +179,18 @@ class GraphAllowances {
   }
 
   decltype(ExpectedError::until) refinement_for(std::size_t output) const {
-    return [output, probes = probes_](std::span<const Index> flats, std::span<const double> needed) {
-      std::vector<double> errors(flats.size());
-      for (;; probes->add_one()) {
-        for (std::size_t i = 0; i < flats.size(); ++i)
-          errors[i] = limit_over_furthest / most_over_expected * probes->unit(output) *
-                      probes->responses(output)[flats[i]];
-        if (probes->count() == Probes::most || std::ranges::equal(errors, needed, std::greater_equal()))
-          return errors;
-      }
-    };
+    return
+        [output, probes = probes_](std::span<const Index> flats, std::span<const double> needed) {
+          std::vector<double> errors(flats.size());
+          for (;; probes->add_one()) {
+            for (std::size_t i = 0; i < flats.size(); ++i)
+              errors[i] = limit_over_furthest / most_over_expected * probes->unit(output) *
+                          probes->responses(output)[flats[i]];
+            if (probes->count() == Probes::most ||
+                std::ranges::equal(errors, needed, std::greater_equal()))
+              return errors;
+          }
+        };
   }
 
   std::shared_ptr<const StoredGraph> stored_;

@@ -30,7 +30,8 @@ void add_always(Balls& out, Error error) {
 // that starts from the second term rounds that at each of its additions.
 void of_addition(const Arithmetic& arithmetic, const GraphNode& node, BallArguments arguments,
                  Balls& out) {
-  const double of_start = additions_in(arithmetic, static_cast<double>(node.terms)) * arithmetic.u_a;
+  const double of_start =
+      additions_in(arithmetic, static_cast<double>(node.terms)) * arithmetic.u_a;
   add_always(out, [=, u = arithmetic.u_c, tiny = arithmetic.tiny, a = arguments[0]->view(),
                    b = arguments[1]->view()](Index i, double size) {
     const double left = std::abs(a.centres[i]) + a.radii[i];
@@ -71,7 +72,9 @@ void of_function(const Arithmetic& arithmetic, Step step, const Balls& argument,
   const double u = arithmetic.u_c;
   const double e_t = arithmetic.tanh_error();
   const double least = std::max(flushed_below, arithmetic.tiny);
-  const auto reach = [x = argument.view()](Index i) { return finite_size(x.centres[i]) + x.radii[i]; };
+  const auto reach = [x = argument.view()](Index i) {
+    return finite_size(x.centres[i]) + x.radii[i];
+  };
   switch (step) {
     // Changing the base rounds the argument, which moves the result by that share of itself.
     case Step::exp:

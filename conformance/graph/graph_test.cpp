@@ -27,12 +27,15 @@ class Chain {
 
   Chain& times_weights() {
     const Index weights = input(fmt::format("w{}", inputs_.size()));
-    last_ = add("product", {{"arguments", {view(last_, {side_ * side_}, {1}), view(weights, {side_ * side_}, {1})}}});
+    last_ = add(
+        "product",
+        {{"arguments", {view(last_, {side_ * side_}, {1}), view(weights, {side_ * side_}, {1})}}});
     return *this;
   }
 
   Json json() const {
-    const Json y = {{"name", "y"}, {"type", name_of(type_)}, {"shape", {side_, side_}}, {"node", last_}};
+    const Json y = {
+        {"name", "y"}, {"type", name_of(type_)}, {"shape", {side_, side_}}, {"node", last_}};
     return {{"version", 1}, {"inputs", specs_}, {"nodes", nodes_}, {"outputs", Json::array({y})}};
   }
 
@@ -86,8 +89,11 @@ std::vector<double> scaled(std::vector<double> values, double factor) {
 }
 
 TEST(Graph, ARoundingIsAllowedOnlyWhereTheFormulaHasOne) {
-  const Case rounds =
-      Chain(48, DType::bf16).times_weights().then("storable", {{"format", "bf16"}}).times_weights().problem();
+  const Case rounds = Chain(48, DType::bf16)
+                          .times_weights()
+                          .then("storable", {{"format", "bf16"}})
+                          .times_weights()
+                          .problem();
   const Case keeps = Chain(48, DType::bf16).times_weights().times_weights().problem();
   const std::vector<double> y = in_floats(rounds);
   EXPECT_EQ(outcome(judge_y(rounds, y)), "pass");
@@ -97,7 +103,8 @@ TEST(Graph, ARoundingIsAllowedOnlyWhereTheFormulaHasOne) {
 
 TEST(Graph, PastTheProvedBoundTheExpectedErrorDecides) {
   Chain chain(96, DType::bf16);
-  for (int layer = 0; layer < 5; ++layer) chain.times_weights().then("storable", {{"format", "bf16"}});
+  for (int layer = 0; layer < 5; ++layer)
+    chain.times_weights().then("storable", {{"format", "bf16"}});
   const Case problem = chain.problem();
   const std::vector<double> y = in_floats(problem);
   const Result sound = judge_y(problem, y);
@@ -108,7 +115,8 @@ TEST(Graph, PastTheProvedBoundTheExpectedErrorDecides) {
 }
 
 TEST(Graph, ItsTruthHasTheBitsOfTheBuiltInOperation) {
-  for (const auto& [step, op] : {std::pair("softmax", "softmax"), {"gelu", "gelu"}, {"cumsum", "cumsum"}}) {
+  for (const auto& [step, op] :
+       {std::pair("softmax", "softmax"), {"gelu", "gelu"}, {"cumsum", "cumsum"}}) {
     const Case problem = Chain(37, DType::f16).then(step).problem();
     const TrueTensor truth = truth_of(problem).at("y");
     EXPECT_THAT(truth.unrounded, IsEmpty()) << step;

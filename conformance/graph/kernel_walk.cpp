@@ -6,9 +6,10 @@ namespace lastbit {
 namespace {
 
 void excuse_overflows(const Format& compute, Balls& out) {
-  each(out.size(), [y = out.view(), most = compute.max * (1 + 8 * compute.unit_roundoff())](Index i) {
-    y.radii[i] = finite_size(y.centres[i]) + y.radii[i] <= most ? y.radii[i] : INFINITY;
-  });
+  each(out.size(),
+       [y = out.view(), most = compute.max * (1 + 8 * compute.unit_roundoff())](Index i) {
+         y.radii[i] = finite_size(y.centres[i]) + y.radii[i] <= most ? y.radii[i] : INFINITY;
+       });
 }
 
 }  // namespace

@@ -29,8 +29,8 @@ class KernelWalk : public GraphWalk {
   std::vector<bool> is_scaled_later_;
 };
 
-// The rules, each of which is derived where it is defined. The first and the last get the radii that
-// the arguments give, and add to them.
+// The rules, each of which is derived where it is defined. The first and the last get the radii
+// that the arguments give, and add to them.
 void add_own_errors(const Arithmetic& arithmetic, const GraphNode& node, BallArguments arguments,
                     Balls& out);
 // `may_be_exact` is false where a kernel may have folded a scale into the terms.

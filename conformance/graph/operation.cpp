@@ -53,7 +53,8 @@ std::optional<Truth> truth_under(const Case& problem, const Contract& contract) 
   return truths;
 }
 
-void given(const Case& problem, const Contract&, const Tensors& got, Truth&, Allowances& allowances) {
+void given(const Case& problem, const Contract&, const Tensors& got, Truth&,
+           Allowances& allowances) {
   refuse_repeated_ranks(graph_of(problem)->graph(), got, allowances);
 }
 
@@ -87,9 +88,8 @@ const Operation& formula_operation() {
         return graph_of(problem)->signature();
       },
       .contracts_tried = {"default", "tf32"},
-      .needs_given = [](const Case& problem) {
-        return graph_of(problem)->graph().has(Step::top_index);
-      }};
+      .needs_given =
+          [](const Case& problem) { return graph_of(problem)->graph().has(Step::top_index); }};
   return operation;
 }
 

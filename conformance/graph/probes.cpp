@@ -30,9 +30,9 @@ class ProbeWalk : public KernelWalk {
         seed_(mixed(turn / 2 + 1)),
         reach_(turn % 2 == 0 ? amplitude : -amplitude) {
     for (const GraphNode& node : graph.nodes)
-      is_true_.push_back(
-          (node.step <= Step::abs || node.step == Step::assemble) &&
-          (node.step != Step::constant || node.value == 0) && has_true_operands(std::ssize(is_true_)));
+      is_true_.push_back((node.step <= Step::abs || node.step == Step::assemble) &&
+                         (node.step != Step::constant || node.value == 0) &&
+                         has_true_operands(std::ssize(is_true_)));
   }
 
   void step(Index node, Index first, BallArguments arguments, Balls& out) override {
@@ -61,7 +61,9 @@ class ProbeWalk : public KernelWalk {
     const std::uint64_t key = mixed(seed_ + position);
     const int dropped = 52 - (rounds ? format_of(node.format.value()) : compute_).fraction_bits;
     each(count, [=, reach = reach_, half = (std::uint64_t{1} << dropped) / 2,
-                 own = node.step == Step::constant ? 0 : rounds ? 0.75 : 0.5,
+                 own = node.step == Step::constant ? 0
+                       : rounds                    ? 0.75
+                                                   : 0.5,
                  shared = rounds ? 0.75 : 0.5, lean = rounds ? 0 : noise(key + 1) / 2,
                  shift = node.step == Step::normalise ? noise(key + 2) / 2 : 0](Index i) {
       const auto [centre, radius] = y[i];

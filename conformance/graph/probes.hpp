@@ -5,8 +5,8 @@
 
 namespace lastbit {
 
-// Estimates a graph's expected error by evaluating it again, with each step moved at random by a few
-// times its own error. Errors then add, cancel and cross thresholds as a kernel's do.
+// Estimates a graph's expected error by evaluating it again, with each step moved at random by a
+// few times its own error. Errors then add, cancel and cross thresholds as a kernel's do.
 // docs/expected-error.md has the method. One thread at a time may use it.
 class Probes {
  public:

@@ -1,5 +1,6 @@
 // The error of a matrix product, which also serves convolution and attention.
 #include "conformance/graph/kernel_walk.hpp"
+#include "reference/core/memory.hpp"
 #include "reference/formula/each.hpp"
 #include "reference/formula/lanes.hpp"
 
@@ -14,7 +15,8 @@ struct Sizes {
 
   // `size` takes a term's magnitude and radius.
   template <class Size>
-  Sizes(const ProductRows& rows, Size size) : values(rows.terms.size()), scales(rows.rows) {
+  Sizes(const ProductRows& rows, Size size)
+      : values(zeroed_vector<float>(rows.terms.size())), scales(rows.rows) {
     std::vector<double> line(rows.depth);
     for (Index row = 0; row < rows.rows; ++row) {
       const Index first = row * rows.depth;
@@ -22,10 +24,9 @@ struct Sizes {
         to[i] = size(finite_size(from.centres[first + i]), finite_size(from.radii[first + i]));
       });
       scales[row] = std::clamp(greatest_of(line), 0x1p-500, 0x1p500);
-      each(rows.depth,
-           [from = line.data(), to = &values[first], share = 1 / scales[row]](Index i) {
-             to[i] = static_cast<float>(from[i] == 0 ? 0 : std::max(from[i] * share, 0x1p-60));
-           });
+      each(rows.depth, [from = line.data(), to = &values[first], share = 1 / scales[row]](Index i) {
+        to[i] = static_cast<float>(from[i] == 0 ? 0 : std::max(from[i] * share, 0x1p-60));
+      });
     }
   }
 };
@@ -36,7 +37,7 @@ void add_products(const ProductTile& tile, Left left, Right right) {
   const Index depth = tile.a.depth;
   const Sizes a(tile.a, left);
   const Sizes b(tile.b, right);
-  std::vector<float> sums(tile.a.rows * tile.b.rows);
+  std::vector<float> sums = zeroed_vector<float>(tile.a.rows * tile.b.rows);
   multiply({a.values.data(), tile.a.rows, depth}, {b.values.data(), tile.b.rows, depth},
            MatrixView<float>{sums.data(), tile.a.rows, tile.b.rows}, {.transpose_b = true});
   const double padding = std::exp(static_cast<double>(depth + 4) * 0x1p-23);
@@ -117,7 +118,8 @@ struct ProductRule {
 
   static Adder adder_for(const Arithmetic& arithmetic, DType operands) {
     const Contract& contract = arithmetic.contract;
-    const std::optional<MatrixUnit>& unit = is_fp8(operands) ? contract.fp8_unit : contract.half_unit;
+    const std::optional<MatrixUnit>& unit =
+        is_fp8(operands) ? contract.fp8_unit : contract.half_unit;
     return {unit && size_of(operands) <= 2 ? &*unit : nullptr, arithmetic.accumulator,
             contract.accumulator_rounds_to_nearest, contract.gemm.promotion_interval};
   }
@@ -176,9 +178,8 @@ void bound_product(const Arithmetic& arithmetic, const GraphNode& node, bool may
     set_bounds(rule, node.convex, tile);
   const auto depth = static_cast<double>(tile.a.depth);
   // The weights' own sum is rounded too.
-  const double of_total = node.convex && !arithmetic.for_expected
-                              ? rule.of_weights + (depth + 16) * arithmetic.u_a
-                              : 0;
+  const double of_total =
+      node.convex && !arithmetic.for_expected ? rule.of_weights + (depth + 16) * arithmetic.u_a : 0;
   // The sum is exact while it spans few enough multiples of the terms' common step.
   const bool keeps_bits = may_be_exact && rule.of_operands + rule.of_weights == 0;
   revise(tile, [of_total, steps = keeps_bits ? std::ldexp(1.0, rule.adder.exact_bits()) : 0,

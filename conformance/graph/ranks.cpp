@@ -19,8 +19,8 @@ std::pair<Index, Index> source_of(const Graph& graph, Index node, Index flat) {
 
 }  // namespace
 
-// The k-th greatest value lies between the k-th greatest low end and the k-th greatest high end, and
-// any position whose ball meets that range may hold it.
+// The k-th greatest value lies between the k-th greatest low end and the k-th greatest high end,
+// and any position whose ball meets that range may hold it.
 void RankingWalk::step(Index node, Index first, BallArguments arguments, Balls& out) {
   KernelWalk::step(node, first, arguments, out);
   if (graph().nodes[node].step != Step::top_index || greatest_of(out.radii) == 0) return;

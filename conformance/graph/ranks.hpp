@@ -6,7 +6,8 @@
 
 namespace lastbit {
 
-// A walk that also notes, for each doubtful position of a top-k, the positions that may stand there.
+// A walk that also notes, for each doubtful position of a top-k, the positions that may stand
+// there.
 class RankingWalk : public KernelWalk {
  public:
   using KernelWalk::KernelWalk;

@@ -14,8 +14,9 @@ double length_of(const Balls& x) { return static_cast<double>(x.size()); }
 Bounded as_bounded(Balls& row) { return {row.centres.data(), row.radii.data(), row.size()}; }
 
 void mark_excused(Balls& out) {
-  each(out.size(),
-       [radii = out.radii.data()](Index i) { radii[i] = radii[i] < INFINITY ? radii[i] : INFINITY; });
+  each(out.size(), [radii = out.radii.data()](Index i) {
+    radii[i] = radii[i] < INFINITY ? radii[i] : INFINITY;
+  });
 }
 
 // The estimates of a softmax and a norm need exact arguments. Their rules carry the radii.
@@ -137,9 +138,9 @@ void of_cumprod(const Arithmetic& arithmetic, const Balls& x, Balls& out) {
     growth *= std::max(1.0, finite_size(x.centres[j]) + x.radii[j]);
     const double size = finite_size(out.centres[j]) + out.radii[j];
     const auto steps = static_cast<double>(j);
-    out.radii[j] += growth > arithmetic.compute.max
-                        ? INFINITY
-                        : std::expm1(steps * arithmetic.u_a) * size + steps * arithmetic.tiny * growth;
+    out.radii[j] += growth > arithmetic.compute.max ? INFINITY
+                                                    : std::expm1(steps * arithmetic.u_a) * size +
+                                                          steps * arithmetic.tiny * growth;
   }
 }
 

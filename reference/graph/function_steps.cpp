@@ -83,7 +83,8 @@ Estimate rsqrt_at(Point p) {
 
 Estimate sigmoid_at(Point p) {
   const double value = (p.x < 0 ? p.e : 1) / (1 + p.e);
-  const double own = p.x == 0 || std::isinf(p.x) ? 0 : error_of_exp(p.x, p.e) + 3 * roundoff * value;
+  const double own =
+      p.x == 0 || std::isinf(p.x) ? 0 : error_of_exp(p.x, p.e) + 3 * roundoff * value;
   const double slope = std::min(0.25, exp_within(p.e, -std::abs(p.x), p.r));
   return {value, own + std::min(p.r * slope * far_upward, 1.0)};
 }

@@ -96,7 +96,8 @@ void check_node(const Graph& graph, Index position) {
 }
 
 void check_tensors(const Graph& graph) {
-  require(!graph.inputs.empty() && !graph.outputs.empty() && graph.outputs[0].name == Graph::first_output,
+  require(!graph.inputs.empty() && !graph.outputs.empty() &&
+              graph.outputs[0].name == Graph::first_output,
           "it needs an input, and a first output named y");
   if (std::ssize(graph.inputs) + std::ssize(graph.outputs) > Graph::most_tensors)
     reject("it has more than {} inputs and outputs, which is the limit", Graph::most_tensors);

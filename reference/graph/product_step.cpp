@@ -26,7 +26,8 @@ void multiply_centres(const ProductTile& tile) {
   const auto matrix = [](const ProductRows& own) {
     return MatrixView<const double>{own.terms.centres.data(), own.rows, own.depth};
   };
-  if (tile.a.depth > 0) multiply(matrix(tile.a), matrix(tile.b), tile.centres, {.transpose_b = true});
+  if (tile.a.depth > 0)
+    multiply(matrix(tile.a), matrix(tile.b), tile.centres, {.transpose_b = true});
 }
 
 // By Cauchy and Schwarz, sum|a b| is at most the product of the norms. The sum is exact if that is

@@ -63,8 +63,8 @@ Estimate logsumexp_of(const Balls& x) {
   return Estimate{top, given} + Estimate{-centre, radius};
 }
 
-// These estimates give up on radii that are not tiny, as deep in a graph. Later steps still need the
-// centres.
+// These estimates give up on radii that are not tiny, as deep in a graph. Later steps still need
+// the centres.
 void estimate_keeping_centres(const EstimateRow& estimate_row, const Balls& x, Balls& out) {
   estimate_row(0, std::array{&x}, out);
   if (out.radii[0] < INFINITY || greatest_of(x.radii) == 0) return;
@@ -206,7 +206,8 @@ void estimate_row(const GraphNode& node, BallArguments arguments, Balls& out) {
     case Step::softmax:
       return softmax_of(x, out);
     case Step::normalise:
-      return estimate_keeping_centres(estimate(primitive::Normalise{node.value, node.centred}, x.size()), x, out);
+      return estimate_keeping_centres(
+          estimate(primitive::Normalise{node.value, node.centred}, x.size()), x, out);
     case Step::cumsum:
       return estimate(primitive::Cumsum{}, x.size())(0, arguments, out);
     case Step::cumprod:

@@ -24,10 +24,10 @@ int softplus(mpfr_ptr y, mpfr_srcptr x, mpfr_rnd_t mode) {
 }
 
 const std::map<Step, Exact> functions = {
-    {Step::exp, mpfr_exp},     {Step::expm1, mpfr_expm1},  {Step::log, mpfr_log},
-    {Step::log1p, mpfr_log1p}, {Step::sqrt, mpfr_sqrt},    {Step::rsqrt, mpfr_rec_sqrt},
-    {Step::sigmoid, sigmoid},  {Step::tanh, mpfr_tanh},    {Step::softplus, softplus},
-    {Step::erf, mpfr_erf},     {Step::sin, mpfr_sin},      {Step::cos, mpfr_cos}};
+    {Step::exp, mpfr_exp},     {Step::expm1, mpfr_expm1}, {Step::log, mpfr_log},
+    {Step::log1p, mpfr_log1p}, {Step::sqrt, mpfr_sqrt},   {Step::rsqrt, mpfr_rec_sqrt},
+    {Step::sigmoid, sigmoid},  {Step::tanh, mpfr_tanh},   {Step::softplus, softplus},
+    {Step::erf, mpfr_erf},     {Step::sin, mpfr_sin},     {Step::cos, mpfr_cos}};
 
 // Infinite if only one of them is a number.
 double distance(Exact exact, double x, double shift, double y) {
@@ -72,8 +72,9 @@ TEST(GraphSteps, EachBallHoldsTheResultOfAnyArgumentsWithinTheirs) {
   constexpr Index length = 6;
   std::mt19937_64 random(2);
   std::uniform_real_distribution<double> uniform(-1, 1);
-  for (const Step step : {abs, add, multiply, divide, maximum, minimum, less, less_equal, equal, floor,
-                          nearest, narrow, sum, variance, logsumexp, cumsum, cumprod, top, top_index}) {
+  for (const Step step :
+       {abs, add, multiply, divide, maximum, minimum, less, less_equal, equal, floor, nearest,
+        narrow, sum, variance, logsumexp, cumsum, cumprod, top, top_index}) {
     const bool reduces = step == sum || step == variance || step == logsumexp;
     Index known = 0;
     for (int trial = 0; trial < 200; ++trial) {
@@ -93,7 +94,8 @@ TEST(GraphSteps, EachBallHoldsTheResultOfAnyArgumentsWithinTheirs) {
       std::array<Balls, 2> drawn;
       for (std::size_t side = 0; side < wide.size(); ++side)
         for (Index i = 0; i < length; ++i) {
-          const double centre = wide[side].centres.emplace_back(std::rint(16 * uniform(random)) / 4);
+          const double centre =
+              wide[side].centres.emplace_back(std::rint(16 * uniform(random)) / 4);
           const double radius = wide[side].radii.emplace_back(std::max(uniform(random) / 2, 0.0));
           drawn[side].centres.push_back(centre + radius * uniform(random));
           drawn[side].radii.push_back(0);

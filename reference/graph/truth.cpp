@@ -45,7 +45,8 @@ class Collector {
   }
 
   TrueTensor finish() && {
-    TrueTensor truth = floats_ ? std::move(*floats_).finish() : TrueTensor{std::move(rest_.rounded)};
+    TrueTensor truth =
+        floats_ ? std::move(*floats_).finish() : TrueTensor{std::move(rest_.rounded)};
     std::ranges::sort(truth.undecided = std::move(rest_.undecided));
     std::ranges::sort(truth.unrounded = std::move(rest_.unrounded));
     return truth;
@@ -59,9 +60,11 @@ class Collector {
     if (in_runs) y.set_run(first, balls.centres, balls.radii, left);
     for (const Index i : left) {
       const Estimate ball = balls.view()[i];
-      if (is_finite(ball.centre) && y.try_set(first + i, {.head = ball.centre, .error = ball.radius}))
+      if (is_finite(ball.centre) &&
+          y.try_set(first + i, {.head = ball.centre, .error = ball.radius}))
         continue;
-      y.set(first + i, is_finite(ball.centre) ? rounded_centre(ball, y.format()) : TrueValue{ball.centre});
+      y.set(first + i,
+            is_finite(ball.centre) ? rounded_centre(ball, y.format()) : TrueValue{ball.centre});
       // The sign of a zero is no matter.
       const bool is_certain =
           ball.radius == 0 || (in_runs && y.format().round(ball.centre - 2 * ball.radius) ==

@@ -11,7 +11,8 @@ Index NodeView::position(Index flat) const {
 
 bool NodeView::is_whole(Index node_size) const {
   const NodeView own = merged();
-  return own.shape == Shape{node_size} && own.offset == 0 && (node_size <= 1 || own.strides[0] == 1);
+  return own.shape == Shape{node_size} && own.offset == 0 &&
+         (node_size <= 1 || own.strides[0] == 1);
 }
 
 NodeView NodeView::merged() const {

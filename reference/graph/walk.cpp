@@ -1,6 +1,8 @@
 #include "reference/graph/walk.hpp"
 
+#include <mutex>
 #include <numeric>
+#include <utility>
 
 #include "reference/core/memory.hpp"
 #include "reference/exact/parallel.hpp"
@@ -32,8 +34,9 @@ std::vector<Stage> stages_of(const Graph& graph) {
     Index stage = wanted_by[position];
     if (stage == unused && std::ranges::count(graph.outputs, position, &GraphTensor::node) == 0)
       continue;
-    const bool joins = stage >= 0 && streams(node) && node.size() > 0 &&
-                       node.size() / std::gcd(stages[stage].groups, groups_of(node)) <= task_elements;
+    const bool joins =
+        stage >= 0 && streams(node) && node.size() > 0 &&
+        node.size() / std::gcd(stages[stage].groups, groups_of(node)) <= task_elements;
     if (!joins) {
       stage = std::ssize(stages);
       stages.emplace_back();
@@ -91,13 +94,14 @@ class Evaluation {
       const GraphNode& node = graph_.nodes[last];
       if (node.step == Step::input) continue;
       decode_scattered_inputs(stage);
-      if (uses_[last] > 0 || !streams(node))
-        held_[last] = {zeroed_vector<double>(node.size()), zeroed_vector<double>(node.size())};
+      if (uses_[last] > 0 || !streams(node)) held_[last] = taken(node.size());
       if (node.size() > 0) evaluate(stage);
-      if (keep != nullptr && node.step == Step::product) (*keep)[last] = held_[last].centres;
+      if (keep != nullptr && node.step == Step::product)
+        std::ranges::copy(held_[last].centres,
+                          ((*keep)[last] = zeroed_vector<double>(node.size())).begin());
       for (const Index position : stage.nodes)
         for (const NodeView& argument : graph_.nodes[position].arguments)
-          if (--uses_[argument.node] == 0) held_[argument.node] = {};
+          if (--uses_[argument.node] == 0) give_back(held_[argument.node]);
     }
   }
 
@@ -112,10 +116,33 @@ class Evaluation {
     Balls row;
   };
 
+  // Fresh memory costs more to fault in than most steps do to compute. Its values are arbitrary.
+  Balls taken(Index size) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (const auto found = std::ranges::find(spare_, size, &Balls::size); found != spare_.end()) {
+        Balls own = std::move(*found);
+        spare_.erase(found);
+        return own;
+      }
+    }
+    return {zeroed_vector<double>(size), zeroed_vector<double>(size)};
+  }
+
+  void give_back(Balls& balls) {
+    constexpr std::size_t most_spare = 4;
+    Balls own = std::exchange(balls, {});
+    if (own.radii.empty()) return;
+    const std::scoped_lock lock(mutex_);
+    spare_.push_back(std::move(own));
+    if (spare_.size() > most_spare) spare_.erase(spare_.begin());
+  }
+
   void evaluate(const Stage& stage) {
     const Index last = stage.nodes.back();
     const GraphNode& node = graph_.nodes[last];
     if (streams(node)) return stream(stage);
+    held_[last].fill({});
     if (node.step == Step::product)
       multiply(last);
     else
@@ -232,30 +259,34 @@ class Evaluation {
     const Index across = divide_up(node.width, side);
     const Index elements = (std::min(height, side) + std::min(node.width, side)) * (depth + 1);
     const auto load = [&](int which, Index first, Index count, ProductRows& to) {
+      if (to.terms.size() < count * depth) to.terms = taken(count * depth);
       read(views_[position][which], first * depth, count * depth, to.terms);
       to.rows = count;
       to.depth = depth;
       to.measure();
     };
     Balls& result = held_[position];
-    for_each_block(
-        node.batches * down * across, divide_up(task_elements, elements), [&](Index tile, Index end) {
-          ProductRows a;
-          ProductRows b;
-          for (; tile < end; ++tile) {
-            const Index batch = tile / (down * across);
-            const Index row = tile / across % down * side;
-            const Index column = tile % across * side;
-            load(0, batch * height + row, std::min(side, height - row), a);
-            load(1, batch * node.width + column, std::min(side, node.width - column), b);
-            const Index first = (batch * height + row) * node.width + column;
-            walk_.multiply(position, {a,
-                                      b,
-                                      {&result.centres[first], a.rows, b.rows, node.width},
-                                      {&result.radii[first], a.rows, b.rows, node.width},
-                                      first});
-          }
-        });
+    for_each_block(node.batches * down * across, divide_up(task_elements, elements),
+                   [&](Index tile, Index end) {
+                     ProductRows a;
+                     ProductRows b;
+                     for (; tile < end; ++tile) {
+                       const Index batch = tile / (down * across);
+                       const Index row = tile / across % down * side;
+                       const Index column = tile % across * side;
+                       load(0, batch * height + row, std::min(side, height - row), a);
+                       load(1, batch * node.width + column, std::min(side, node.width - column), b);
+                       const Index first = (batch * height + row) * node.width + column;
+                       walk_.multiply(position,
+                                      {a,
+                                       b,
+                                       {&result.centres[first], a.rows, b.rows, node.width},
+                                       {&result.radii[first], a.rows, b.rows, node.width},
+                                       first});
+                     }
+                     give_back(a.terms);
+                     give_back(b.terms);
+                   });
   }
 
   void assemble(Index position) {
@@ -281,6 +312,8 @@ class Evaluation {
   std::vector<Balls> held_;  // an input has no radii
   Shape uses_;               // that are still to come
   std::vector<std::vector<NodeView>> views_;
+  std::mutex mutex_;
+  std::vector<Balls> spare_;
 };
 
 }  // namespace

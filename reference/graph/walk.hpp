@@ -11,8 +11,9 @@ namespace lastbit {
 // The centres of a graph's products, which are costly, by node.
 using ProductCentres = std::map<Index, std::vector<double>>;
 
-// Evaluates a graph on balls. Nodes that pass whole rows to each other are worked through a few rows
-// at a time, so most are never held whole. The virtual members are called from several threads.
+// Evaluates a graph on balls. Nodes that pass whole rows to each other are worked through a few
+// rows at a time, so most are never held whole. The virtual members are called from several
+// threads.
 class GraphWalk {
  public:
   // Gets the elements of an output from `first` on.
