@@ -265,6 +265,16 @@ def test_axes_vary_as_far_as_the_reference_and_the_sizes_allow():
     assert all(w.min() >= 0 and w.max() <= 2 and scale == 0.5 for _, w, scale in seen)
 
 
+def test_axes_can_be_tied_and_batches_are():
+    def reference(q, k):
+        return q * 2, k * 2
+
+    example = (normal(2, 4, 6), normal(2, 4, 6))
+    seen, _ = calls_of(reference, example, sizes={"k.-1": "q.2"})
+    assert all(q.shape[::2] == k.shape[::2] for q, k in seen)
+    assert any(q.shape[1] != k.shape[1] for q, k in seen)
+
+
 def test_inputs_stay_valid():
     def reference(logits, target, p):
         return F.cross_entropy(logits, target, ignore_index=-7, reduction="none"), (

@@ -70,7 +70,11 @@ def _groups_to_try(places: Sequence[Place], shapes: Shapes) -> Iterator[tuple[Pl
 
 class Axes:
     def __init__(
-        self, shapes: Shapes, fixed: Iterable[str], fits: Callable[[Shapes], bool]
+        self,
+        shapes: Shapes,
+        fixed: Iterable[str],
+        ties: Sequence[tuple[Place, Place]],
+        fits: Callable[[Shapes], bool],
     ) -> None:
         self._shapes = shapes
         self._fits = fits
@@ -82,7 +86,7 @@ class Axes:
             for axis, length in enumerate(shape)
             if length > 1 and name not in fixed
         ]
-        for group in self._groups_among(places):
+        for group in self._tied(self._groups_among(places), ties):
             common = math.gcd(*map(self._length_of, group))
             self.free.append(Axis({own: self._length_of(own) // common for own in group}, common))
         for i, axis in enumerate(self.free):
@@ -147,6 +151,26 @@ class Axes:
                     left = [part for part in left if part not in parts]
                     found = [*(part for part in found if part not in parts), joined]
         return sorted(found, key=lambda group: min(map(places.index, group)))
+
+    def _tied(
+        self, groups: list[list[Place]], ties: Sequence[tuple[Place, Place]]
+    ) -> list[list[Place]]:
+        """Joins the groups that the user has tied, and those that look like one batch."""
+        firsts = [own for group in groups for own in group if own[1] == 0]
+        batches = [
+            (a, b)
+            for a, b in itertools.combinations(firsts, 2)
+            if self._length_of(a) == self._length_of(b)
+            and len(self._shapes[a[0]]) == len(self._shapes[b[0]]) > 2
+        ]
+        for a, b in [*ties, *batches]:
+            if self._length_of(a) != self._length_of(b):
+                raise InputError("{}.{} and {}.{} must be equal in the example too".format(*a, *b))
+            joined = [own for group in groups if a in group or b in group for own in group]
+            groups = [group for group in groups if a not in group and b not in group]
+            # An axis that is tied to a fixed one is fixed.
+            groups += [joined] * (a in joined and b in joined)
+        return groups
 
     def limit(self, place: Place, text: str) -> None:
         """Raises InputError if no length that the reference takes meets it."""

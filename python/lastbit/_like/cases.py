@@ -13,7 +13,7 @@ import torch
 
 from lastbit._arrays import DTYPES, Array, Packed, pack, to_numpy, to_torch, unpack
 from lastbit._core import InputError
-from lastbit._like.axes import Axes, Lengths, Shapes
+from lastbit._like.axes import Axes, Lengths, Place, Shapes
 from lastbit._like.designs import DESIGNS, Design
 from lastbit._like.forms import TIERS, Forms
 from lastbit._like.inputs import Source
@@ -26,6 +26,7 @@ from lastbit._trace.values import Node
 
 # PyTorch's tracer keeps its state for the whole process.
 _tracing = threading.RLock()
+_AXIS = re.compile(r"([^\W\d].*)\.(-?\d+)")
 _FALLBACKS = ("16n", "2n", "example")
 
 
@@ -71,22 +72,26 @@ class Family:
                 return False
         return True
 
+    def _place_of(self, key: str) -> Place:
+        if not (match := _AXIS.fullmatch(key)):
+            example = f"{next(iter(self._cases.arguments.spelt))}.-1"
+            raise InputError(f"an axis is named ARGUMENT.AXIS, as in {example}, and not {key!r}")
+        name, axis = self._cases.arguments.name_for(match[1]), int(match[2])
+        shape = list(self.tensors[name].shape)
+        if not -len(shape) <= axis < len(shape):
+            raise InputError(f"{key} is no axis: {match[1]} has the shape {shape}")
+        return name, axis % len(shape)
+
     @cached_property
     def axes(self) -> Axes:
         shapes = {name: tuple(own.shape) for name, own in self.tensors.items()}
-        axes = Axes(shapes, self._cases.fixed, self._fits)
-        for size in self._sizes:
-            key, _, text = size.partition("=")
-            spelt, _, axis = key.strip().rpartition(".")
-            if not spelt or not re.fullmatch(r"-?\d+", axis):
-                example = f"{next(iter(self._cases.arguments.spelt))}.-1"
-                raise InputError(
-                    f"an axis is named ARGUMENT.AXIS, as in {example}, and not {key!r}"
-                )
-            name = self._cases.arguments.name_for(spelt)
-            if not -len(shapes[name]) <= int(axis) < len(shapes[name]):
-                raise InputError(f"{key} is no axis: {spelt} has the shape {list(shapes[name])}")
-            axes.limit((name, int(axis) % len(shapes[name])), text)
+        sizes = [[part.strip() for part in size.partition("=")[::2]] for size in self._sizes]
+        limits = [(self._place_of(key), text) for key, text in sizes]
+        ties = [(place, self._place_of(text)) for place, text in limits if _AXIS.fullmatch(text)]
+        axes = Axes(shapes, self._cases.fixed, ties, self._fits)
+        for place, text in limits:
+            if not _AXIS.fullmatch(text):
+                axes.limit(place, text)
         return axes
 
     @cached_property
