@@ -59,8 +59,8 @@ TEST(GraphSteps, EachFunctionsBallHoldsItsValueAcrossTheArgumentsBall) {
       for (const double side : {-1.0, 0.3, 1.0})
         ASSERT_LE(distance(exact, x.centres[i], side * x.radii[i], centre), radius)
             << name_of(step) << " of " << x.centres[i] << " within " << x.radii[i];
-      if (x.radii[i] == 0 && is_finite(centre))
-        ASSERT_LE(radius, 0x1p-42 * std::abs(centre) + 0x1p-80) << name_of(step) << x.centres[i];
+      if (x.radii[i] > 0 || !is_finite(centre)) continue;
+      ASSERT_LE(radius, 0x1p-42 * std::abs(centre) + 0x1p-80) << name_of(step) << x.centres[i];
     }
     EXPECT_GT(known, 500) << name_of(step);
   }
