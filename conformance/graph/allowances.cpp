@@ -82,6 +82,7 @@ class GraphAllowances {
     for (const GraphTensor& output : graph_.outputs) {
       Allowance& own = allowances_.at(output.name);
       for (const Index flat : truth_.at(output.name).undecided) excuse(own, flat);
+      if (is_fp8(output.type)) excuse_overflows(truth_.at(output.name), own);
       for (Index flat = 0;
            graph_.has(Step::top_index) && !is_float(output.type) && flat < std::ssize(own.rules);
            ++flat) {
@@ -97,6 +98,12 @@ class GraphAllowances {
   static void excuse(Allowance& own, Index flat) {
     own.bound[flat] = 0;
     own.rules[flat] = Rule::excused;
+  }
+
+  // Some casts to FP8 saturate, and others give a NaN or an infinity.
+  static void excuse_overflows(const TrueTensor& truth, Allowance& own) {
+    for (Index flat = 0; flat < truth.rounded.size(); ++flat)
+      if (!is_finite(truth.rounded.at(flat))) excuse(own, flat);
   }
 
   // A product gathers so many roundings that its lean would be no less than its bound.

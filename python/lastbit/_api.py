@@ -255,7 +255,10 @@ def qualify(
         _threads(jobs),
         os.fspath(out or ""),
     )
-    return Report(*outcome)
+    report = Report(*outcome)
+    if likeness and any("kernel raised" in finding.message for finding in report.findings):
+        report.explanation += "\nIf it takes fewer sizes than its reference, say so in sizes=.\n"
+    return report
 
 
 @dataclass(frozen=True)

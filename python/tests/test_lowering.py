@@ -63,6 +63,23 @@ REFERENCES = {
         lambda i: (i // 3, -i // 3, i % 5, i >> 1 & 6, i << 2, ~i, (i * 37).char()),
         (X, 99),
     ),
+    "bits": (lambda i, j: (i | j << 4, i ^ j, -i & j), (X, 99), (X, 16)),
+    "lists": (
+        lambda x, y: torch._foreach_addcmul(torch._foreach_mul([x, y], 0.3), [y, x], [x, x], 2),
+        X,
+        Y,
+    ),
+    "lstm": (nn.LSTM(10, 4), X),
+    "unsorted_top_k": (
+        lambda x: x * 0 + torch.zeros_like(x).scatter(1, x.topk(3, sorted=False)[1], 1),
+        X,
+    ),
+    "stable_sort": (lambda x: x.round().sort(stable=True), X),
+    "scatter_reduce": (
+        lambda x, i: x.scatter_reduce(1, i, x, "sum", include_self=False),
+        X,
+        ((4, 7), 10),
+    ),
     "shift_by_tensor": (lambda i, n: i >> n, (X, 999), (X, 5)),
     "logic": (lambda x, y: ((x > 0) & (y <= 0.3), (x < y) | ~(x >= 1), (x > 0) ^ (y != 0)), X, Y),
     "choices": (lambda x, y: (x.where(y > 0, 0.1), x.clamp(-0.3, 0.4), x.clamp(y), x.max(y)), X, Y),

@@ -189,6 +189,83 @@ def test_judging_leaves_a_module_as_it_was():
     assert module.num_batches_tracked == 0 and not module.running_mean.any()
 
 
+class Lazy(nn.Module):
+    table = None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(x.shape[-1]).sin()
+        return x * self.table + cached_ramp(x.shape[-1])
+
+
+@functools.cache
+def cached_ramp(length):
+    return torch.arange(length) / 3
+
+
+def test_tracing_leaves_no_tensor_in_a_cache():
+    module, x = Lazy(), normal(3, 5, dtype=torch.float32)
+    y = x * torch.arange(5).sin() + torch.arange(5) / 3
+    assert lastbit.judge(y, module, x) and module.table is None
+    assert torch.equal(module(x), y) and lastbit.judge(y, module, x)
+
+
+def test_results_in_a_dict_are_matched_by_key():
+    x = normal(3, 5)
+
+    def reference(x):
+        return {"a": x, "b": 2 * x}
+
+    assert lastbit.judge({"b": 2 * x, "a": x}, reference, x)
+    assert not lastbit.judge({"b": x, "a": 2 * x}, reference, x)
+    with pytest.raises(lastbit.InputError, match="'c'"):
+        lastbit.judge({"a": x, "c": x}, reference, x)
+
+
+def test_an_argument_that_changes_may_not_alias_another():
+    x = normal(3, 5)
+    with pytest.raises(lastbit.InputError, match="shares memory"):
+        lastbit.judge(x, lambda a, b: a.add_(1) * b, x, x)
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x: x.sort(),
+        lambda x: x.topk(3, largest=False).values,
+        lambda x: (x.min(0), x.argmax(), x**1.5, x.exp(), x.relu(), 1 / x, x.log(), x.tanh()),
+        lambda x: (x * 500).to(torch.float8_e4m3fn),
+    ],
+)
+def test_special_values_follow_pytorch(reference):
+    x = torch.tensor([1, torch.nan, -torch.inf, 0, torch.inf, 0.25, -0.5])
+    lastbit.assert_close(reference(x), reference, x)
+
+
+def test_indices_that_are_worked_out_stay_in_range_and_apart():
+    def route(x, router, experts):
+        return experts[(x @ router.T).argmax(-1)]
+
+    def write(cache, slots, keys):
+        cache[slots // 4, slots % 4] = keys
+
+    f32 = functools.partial(normal, dtype=torch.float32)
+    for reference, example in [
+        (route, (f32(6, 16), f32(4, 16), f32(4, 5))),
+        (write, (f32(9, 4, 8), torch.randperm(36)[:6], f32(6, 8))),
+    ]:
+        report = lastbit.qualify(reference, like=reference, example=example)
+        assert report and "excuses every element" not in str(report), report
+
+
+def test_a_kernel_may_change_only_an_argument_that_it_returns():
+    def verdict(kernel):
+        return lastbit.qualify(kernel, like=lambda x: -x, example=normal(4, 4)).verdict
+
+    assert verdict(lambda x: x.neg_()) == "pass"
+    assert verdict(lambda x: x.neg_().clone()) == "fail"
+
+
 def branches(x):
     if x.sum() > 0:
         return x
@@ -211,7 +288,8 @@ def unknown_in_place(x):
         (lambda x: x[x > 0].sum(), "depends on the data", "x[x > 0]"),
         (lambda x: x * x.max().item(), "item", ".item()"),
         (lambda x: torch.fft.fft(x).abs(), "fft", "fft.fft"),
-        (lambda x: x.view(torch.int32) + 1, "view", "x.view"),
+        (lambda x: x.view(torch.int32) + 1, "bits", "x.view"),
+        (lambda x: x.topk(2, sorted=False).values * 2, "sorted=False", "x.topk"),
     ],
 )
 def test_a_refusal_names_the_operator_and_the_line(reference, name, line):
@@ -341,9 +419,10 @@ def test_a_failure_is_shrunk_and_replays_without_python(tmp_path):
 KERNELS = """
 import lastbit, torch
 example = (torch.randn(4, 64),)
+def softmax(x): return x.softmax(-1)
 BOTH = lastbit.Backend("mine", [
-    lastbit.like(lambda x: x.softmax(-1), lambda x: x.softmax(-1), example, name="good"),
-    lastbit.like(lambda x: x.exp() / x.exp().sum(-1, True), lambda x: x.softmax(-1), example, name="naive"),
+    lastbit.like(softmax, softmax, example, name="good"),
+    lastbit.like(lambda x: x.exp() / x.exp().sum(-1, True), softmax, example, name="naive"),
 ])
 """
 WAIVERS = """format = 1

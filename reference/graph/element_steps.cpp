@@ -91,6 +91,12 @@ Estimate quotient_of(Estimate a, Estimate b) {
   return {(a.centre - rest) / b.centre - down, a.radius + b.radius == 0 ? 0 : INFINITY};
 }
 
+Estimate common_bits_of(Estimate a, Estimate b) {
+  if (!(std::abs(a.centre) + std::abs(b.centre) < 0x1p62)) return unknown_ball;
+  const auto bits = [](Estimate x) { return static_cast<Index>(x.centre); };
+  return {static_cast<double>(bits(a) & bits(b)), a.radius + b.radius == 0 ? 0 : INFINITY};
+}
+
 }  // namespace
 
 void estimate_elements(const GraphNode& node, Index first, BallArguments arguments, Balls& out) {
@@ -120,6 +126,8 @@ void estimate_elements(const GraphNode& node, Index first, BallArguments argumen
       return settle_infinities(arguments, out);
     case quotient:
       return of_two(arguments, out, quotient_of);
+    case bit_and:
+      return of_two(arguments, out, common_bits_of);
     case maximum:
       return of_two(arguments, out, [](Estimate a, Estimate b) { return greater_of(a, b); });
     case minimum:

@@ -12,7 +12,7 @@ namespace lastbit {
 enum class Step : std::uint8_t {
   // clang-format off
   input, constant, iota,
-  copy, negate, abs, add, multiply, divide, quotient, maximum, minimum,
+  copy, negate, abs, add, multiply, divide, quotient, bit_and, maximum, minimum,
   less, less_equal, equal, is_nan, where, floor, nearest, narrow, storable,
   exp, expm1, log, log1p, sqrt, rsqrt, sigmoid, tanh, softplus, erf, sin, cos,
   gelu, gelu_tanh, silu,
@@ -24,8 +24,8 @@ enum class Step : std::uint8_t {
 inline constexpr auto step_names = std::to_array<std::string_view>({
     // clang-format off
     "input", "constant", "iota",
-    "copy", "negate", "abs", "add", "multiply", "divide", "quotient", "maximum", "minimum",
-    "less", "less_equal", "equal", "is_nan", "where", "floor", "nearest", "narrow", "storable",
+    "copy", "negate", "abs", "add", "multiply", "divide", "quotient", "bit_and", "maximum",
+    "minimum", "less", "less_equal", "equal", "is_nan", "where", "floor", "nearest", "narrow", "storable",
     "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sigmoid", "tanh", "softplus", "erf", "sin",
     "cos", "gelu", "gelu_tanh", "silu",
     "sum", "variance", "logsumexp", "softmax", "normalise", "cumsum", "cumprod", "top", "top_index",

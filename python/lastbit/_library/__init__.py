@@ -9,11 +9,11 @@ from typing import Any
 from lastbit._kernel import Params
 from lastbit._library._attention import SDPA
 from lastbit._library._beta import BETA
+from lastbit._library._calls import Adapted, Arguments, Caller, Library, Tensors
 from lastbit._library._embedding_bag import EMBEDDING_BAG
 from lastbit._library._scaled_mm import SCALED_MM
-from lastbit._library._slices import NUMPY_QUANTILE, RANKDATA, TORCH_QUANTILE
-from lastbit._library._calls import Adapted, Arguments, Caller, Library, Tensors
 from lastbit._library._sizes import Limits
+from lastbit._library._slices import NUMPY_QUANTILE, RANKDATA, TORCH_QUANTILE
 from lastbit._limits import Sizes
 
 __all__ = ["Adapted", "Counterpart", "counterpart"]

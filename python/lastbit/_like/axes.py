@@ -155,13 +155,20 @@ class Axes:
     def _tied(
         self, groups: list[list[Place]], ties: Sequence[tuple[Place, Place]]
     ) -> list[list[Place]]:
-        """Joins the groups that the user has tied, and those that look like one batch."""
+        """Joins the groups that the user has tied, and those that kernels take to be equal."""
         firsts = [own for group in groups for own in group if own[1] == 0]
         batches = [
             (a, b)
             for a, b in itertools.combinations(firsts, 2)
             if self._length_of(a) == self._length_of(b)
             and len(self._shapes[a[0]]) == len(self._shapes[b[0]]) > 2
+        ]
+        # Attention's values nearly always have the width of its keys.
+        lasts = [own for group in groups for own in group if own[1] == 3]
+        batches += [
+            (a, b)
+            for a, b in itertools.combinations(lasts, 2)
+            if self._shapes[a[0]] == self._shapes[b[0]]
         ]
         for a, b in [*ties, *batches]:
             if self._length_of(a) != self._length_of(b):

@@ -18,10 +18,10 @@ from lastbit._like.designs import DESIGNS, Design
 from lastbit._like.forms import TIERS, Forms
 from lastbit._like.inputs import Source
 from lastbit._like.results import named_from_y, picked, run_eagerly
-from lastbit._like.roles import ROW_STEPS, Role, roles_in
+from lastbit._like.roles import INDEXING, ROW_STEPS, Role, count_misfits, roles_in
 from lastbit._trace.arguments import Arguments
 from lastbit._trace.capture import can_run
-from lastbit._trace.formula import Formula, Output, flattened, stand_in, trace
+from lastbit._trace.formula import Flattened, Formula, Output, stand_in, trace
 from lastbit._trace.values import Node
 
 # PyTorch's tracer keeps its state for the whole process.
@@ -60,14 +60,14 @@ class Family:
         return self._formulas[key]
 
     def _fits(self, shapes: Shapes) -> bool:
-        flat = flattened(self._cases.reference, self._cases.arguments)
+        flat = Flattened(self._cases.reference, self._cases.arguments)
         with _tracing:
             if not can_run(flat, list(self._stand_ins(shapes).values())):
                 return False
-        # The lowering checks the shapes of indices, which PyTorch's tracer leaves out.
-        if any(own.step.startswith(("gather", "scatter")) for own in self.example.nodes()):
+        # PyTorch's tracer does not check indices.
+        if any(own.step in INDEXING for own in self.example.nodes()):
             try:
-                self._formula_at(shapes)
+                return count_misfits(self._formula_at(shapes)) <= count_misfits(self.example)
             except InputError:
                 return False
         return True
@@ -171,17 +171,21 @@ class Family:
             return arrays
         random = np.random.default_rng(seed)
         roles = roles_in(formula, self._varied)
-        for name in self._varied:
-            role = replace(roles[name], is_main=self._example_roles[name].is_main)
-            arrays[name] = self._sources[name].build(random, shapes[name], role, design)
-        # An index that is worked out from an input may be out of range, which only a run shows.
-        indirect = [name for name in self._varied if not roles[name].is_direct_index]
-        for _ in range(40):
-            if not indirect or self.run(formula, arrays, "cpu") is not None:
+        pending = self._varied
+        while pending:
+            for name in pending:
+                role = replace(roles[name], is_main=self._example_roles[name].is_main)
+                arrays[name] = self._sources[name].build(random, shapes[name], role, design)
+            # An index that is worked out from an input may be out of range, which only a run shows.
+            pending = [
+                name
+                for name in pending
+                if not roles[name].is_direct_index and (roles[name].indexes or 0) > 1
+            ]
+            if pending and self.run(formula, arrays, "cpu") is not None:
                 break
-            arrays |= {
-                name: arrays[name] // 2 for name in indirect if arrays[name].dtype.kind in "iu"
-            }
+            for name in pending:
+                roles[name].indexes = (roles[name].indexes or 0) // 2
         return arrays
 
     def run(self, formula: Formula, arrays: Mapping[str, Any], device: Any = None) -> Any:
@@ -289,6 +293,8 @@ class Cases:
 
     def _family(self, dtype: str, sizes: tuple[str, ...]) -> Family:
         if (dtype, sizes) not in self._families:
+            if dtype != self.own.format and {dtype[0], self.own.format[0]} & {"i", "u"}:
+                raise InputError(f"an example in {self.own.format} cannot be tried in {dtype}")
             old, new = (getattr(torch, DTYPES[own].name) for own in (self.own.format, dtype))
             tensors = {
                 name: own.detach().to(new).requires_grad_(own.requires_grad)
@@ -359,4 +365,4 @@ class Cases:
         except InputError:
             return None
         ran = family.run(family.formula(lengths), arrays)
-        return pack(picked(self.outputs, *ran)) if ran else None
+        return pack(picked(self.outputs, self.own.example.keys, *ran)) if ran else None

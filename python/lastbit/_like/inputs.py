@@ -141,9 +141,9 @@ class Source:
         plain = self._sample[~np.isin(self._sample, [mark for mark in marks if mark < 0])]
         low, high = (int(plain.min()), int(plain.max())) if plain.size else (0, 0)
         if role.indexes is not None:
-            low, high = (
-                (0, role.indexes - 1) if role.is_direct_index else (0, min(high, role.indexes - 1))
-            )
+            low, high = 0, role.indexes - 1
+        elif role.is_angle:
+            high = max(high, int(random.choice([high, 4095, 32767])))
         elif role.counts_to is not None:
             low, high = min(low, 1), role.counts_to
         if self._bounds:

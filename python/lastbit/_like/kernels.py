@@ -1,18 +1,27 @@
 """Makes a function that is called as its reference is into a Kernel."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from lastbit._arrays import to_torch
+from lastbit._arrays import to_numpy, to_torch
 from lastbit._core import InputError
 from lastbit._kernel import Inputs, Kernel, Observed, Params
 from lastbit._like.cases import Cases
 from lastbit._like.results import picked
 from lastbit._trace.arguments import Arguments
+from lastbit._trace.formula import may_overlap
+
+
+def _require_unchanged(name: str, before: Any, after: Any, outputs: Iterable[Any]) -> None:
+    """A kernel may write its result over an input."""
+    results = [own for own in outputs if isinstance(own, torch.Tensor)]
+    is_same = to_numpy(before).tobytes() == to_numpy(after).tobytes()
+    if not is_same and not any(may_overlap(after, own) for own in results):
+        raise InputError(f"the kernel changed {name}, which the reference only reads")
 
 
 class _Caller:
@@ -22,6 +31,7 @@ class _Caller:
         self.kernel = kernel
         self._arguments = cases.arguments
         self._outputs = [replace(own, value=None) for own in cases.outputs]  # type: ignore[arg-type]
+        self._keys = cases.own.example.keys
         self._places = {
             name: (own.device, own.requires_grad) for name, own in cases.own.tensors.items()
         }
@@ -31,11 +41,18 @@ class _Caller:
             name: to_torch(inputs[name], device).requires_grad_(needs_grad)
             for name, (device, needs_grad) in self._places.items()
         }
+        changed = {own.source for own in self._outputs}
+        before = {
+            name: own.detach().clone() for name, own in tensors.items() if name not in changed
+        }
         returned = self._arguments.call(self.kernel, tensors)
         if returned is NotImplemented:
             return returned
         seen = returned if isinstance(returned, Observed) else Observed(returned)
-        return replace(seen, outputs=picked(self._outputs, seen.outputs, tensors))
+        outputs = picked(self._outputs, self._keys, seen.outputs, tensors)
+        for name, own in before.items():
+            _require_unchanged(name, own, tensors[name], outputs.values())
+        return replace(seen, outputs=outputs)
 
 
 def _checked_bounds(bounds: Any) -> dict[str, tuple[float, float]]:

@@ -12,10 +12,10 @@ import torch
 from lastbit import _core
 from lastbit._arrays import pack
 from lastbit._core import InputError
-from lastbit._like.fingerprint import Fingerprint, TooLarge
 from lastbit._report import Report
-from lastbit._trace.arguments import Arguments, leaves_of
+from lastbit._trace.arguments import Arguments, leaves_like
 from lastbit._trace.formula import Formula, Output, stand_in, trace
+from lastbit._trace.state import Fingerprint, TooLarge
 
 _MOST_KEPT = 32
 _kept: OrderedDict[Any, tuple[Formula, Any]] = OrderedDict()
@@ -50,9 +50,11 @@ def named_from_y(outputs: Sequence[Output]) -> list[Output]:
     return [replace(outputs[0], name="y"), *outputs[1:]]
 
 
-def picked(outputs: Sequence[Output], returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+def picked(
+    outputs: Sequence[Output], keys: Sequence[str], returned: Any, tensors: Mapping[str, Any]
+) -> dict[str, Any]:
     """The outputs, among what a call has returned and the arguments that it was given."""
-    places: dict[Any, Any] = {**dict(enumerate(leaves_of(returned))), **tensors}
+    places: dict[Any, Any] = {**dict(enumerate(leaves_like(returned, keys))), **tensors}
     return {own.name: places.get(own.source) for own in outputs}
 
 
@@ -77,7 +79,7 @@ def run_eagerly(
 
 
 def _outputs_for(formula: Formula, actual: Any) -> tuple[list[Output], dict[str, Any]]:
-    given = leaves_of(actual)
+    given = leaves_like(actual, formula.keys)
     outputs = [
         own for own in formula.outputs if isinstance(own.source, int) or not formula.returned
     ]
@@ -101,12 +103,13 @@ def judge(
     arguments = Arguments(reference, args, kwargs)
     tensors = arguments.tensors_in(args, kwargs)
     formula = _formula_for(reference, arguments, tensors)
+    formula.refuse_aliases(tensors)
     outputs, got = _outputs_for(formula, actual)
     params = json.dumps({"formula": formula.text(outputs, {})})
     inputs = pack({**tensors, **formula.constants})
 
     def eager() -> Any:
         ran = run_eagerly(reference, arguments, formula, tensors)
-        return ran and pack(picked(outputs, *ran))
+        return ran and pack(picked(outputs, formula.keys, *ran))
 
     return Report(*_core.check_formula(params, inputs, pack(got), contract, eager))

@@ -9,6 +9,7 @@ from lastbit._trace.values import Node, Value, upstream
 
 ROW_STEPS = {"sum", "variance", "logsumexp", "softmax", "normalise", "cumsum", "cumprod", "top"}
 ROW_STEPS |= {"top_index", "product"}
+INDEXING = {"gather", "scatter", "scatter_add"}
 # Their results are never negative, or do not depend on their argument's sign.
 _ANY_SIGN = {"abs", "exp", "softmax", "sigmoid", "softplus", "variance", "normalise", "logsumexp"}
 _ANY_SIGN |= {"less", "less_equal", "equal", "top_index"}
@@ -25,6 +26,7 @@ class Role:
     is_taken_from: bool = False
     """As p is in log(1 - p)."""
     divides: bool = False
+    is_angle: bool = False
     indexes: int | None = None
     """The length of the shortest axis that it indexes."""
     is_direct_index: bool = True
@@ -81,6 +83,19 @@ def _note_index(own: Node, roles: dict[Node, Role]) -> None:
         role.is_direct_index &= not any(source in upstream([x]) for x in others)
 
 
+def count_misfits(formula: Formula) -> int:
+    """Indexings whose positions may be out of range, or must repeat, whatever the inputs hold."""
+    count = 0
+    for own in formula.nodes():
+        if own.step not in INDEXING:
+            continue
+        for source in upstream([own.arguments[1].node], ROW_STEPS):
+            count += source.step == "top_index" and source.depth > own.depth
+            count += source.step == "iota" and source.size > own.depth
+        count += own.step == "scatter" and own.arguments[1].size > own.size
+    return count
+
+
 def _note_comparison(own: Node, roles: dict[Node, Role]) -> None:
     for a, b in (own.arguments, own.arguments[::-1]):
         for source in _inputs(upstream([a.node], ROW_STEPS | {"gather"})) if a.is_integer else ():
@@ -118,7 +133,10 @@ def roles_in(formula: Formula, varied: Iterable[str]) -> dict[str, Role]:
         if own.step in ("divide", "quotient"):
             for source in _inputs(_signed_sources(own.arguments[1])):
                 roles[source].divides = True
-        if own.step in ("gather", "scatter", "scatter_add"):
+        if own.step in ("sin", "cos"):
+            for source in _inputs(upstream([own], INDEXING)):
+                roles[source].is_angle = True
+        if own.step in INDEXING:
             _note_index(own, roles)
         if own.step in ("less", "less_equal", "equal"):
             _note_comparison(own, roles)

@@ -36,6 +36,30 @@ def leaves_of(returned: Any) -> list[Any]:
     return list(_pytree.tree_leaves(returned))
 
 
+def keys_of(returned: Any) -> list[str]:
+    """For each of its leaves, the keys of the dicts that it lies in."""
+    paths, _ = _pytree.tree_flatten_with_path(returned)
+    return [
+        "".join(str(key) for key in path if isinstance(key, _pytree.MappingKey))
+        for path, _ in paths
+    ]
+
+
+def leaves_like(returned: Any, keys: Sequence[str]) -> list[Any]:
+    """In the order of a reference's results, which have those keys. Dicts are matched by key."""
+    own, leaves = keys_of(returned), leaves_of(returned)
+    if not any(own) or not any(keys):
+        return leaves
+    if sorted(own) != sorted(keys):
+        raise InputError(
+            f"the reference's results are {' '.join(keys)}, and these are {' '.join(own)}"
+        )
+    pending = {
+        key: iter([x for name, x in zip(own, leaves, strict=True) if name == key]) for key in own
+    }
+    return [next(pending[key]) for key in keys]
+
+
 class Arguments:
     """It keeps all of a call but its tensors."""
 

@@ -23,9 +23,32 @@ Flat = Callable[..., list[Any]]
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
+_FOR_EACH = " ".join(
+    f"_foreach_{name} _foreach_{name}_"
+    for name in ("add", "sub", "mul", "div", "lerp", "addcmul", "addcdiv", "sqrt", "neg", "maximum")
+)
+
+
+def _for_each(name: str, tensors: Any, *given: Any, **named: Any) -> Any:
+    """An optimiser's operator on lists of tensors, one tensor at a time."""
+    results = []
+    for i, tensor in enumerate(tensors):
+        own = [part[i] if isinstance(part, list | tuple) else part for part in given]
+        scale = {"value": own.pop()} if name.startswith("addc") and len(own) > 2 else {}
+        results.append(getattr(tensor, name)(*own, **named, **scale))
+    return None if name.endswith("_") else results
+
+
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    return {
+    lists = {
+        getattr(packet, overload): functools.partial(_for_each, name.removeprefix("_foreach_"))
+        for name in _FOR_EACH.split()
+        for packet in [getattr(torch.ops.aten, name)]
+        for overload in packet.overloads()
+        if not overload.endswith("out")
+    }
+    return lists | {
         target: rule
         for target, rule in decomposition_table.items()
         if hasattr(target, "_schema")
@@ -64,7 +87,9 @@ def _tracing() -> Iterator[None]:
     try:
         with warnings.catch_warnings(), torch.inference_mode(False), sdpa_kernel(SDPBackend.MATH):
             warnings.simplefilter("ignore")
-            yield
+            # Neither a compiler's nor oneDNN's operators can be decomposed.
+            with torch.compiler.set_stance("force_eager"), torch.backends.mkldnn.flags(False):
+                yield
     finally:
         logger.disabled = was_disabled
 

@@ -20,7 +20,7 @@ from lastbit._trace.steps import (
     where,
 )
 from lastbit._trace.table import LOWERINGS, lowers, result_of, scalar_format, type_name
-from lastbit._trace.values import Refusal, Value
+from lastbit._trace.values import Value
 
 _STEPS = "abs exp expm1 log1p sqrt rsqrt sigmoid tanh erf sin cos silu"
 for _name in _STEPS.split():
@@ -112,6 +112,7 @@ def power(x: Operand, exponent: Operand) -> Value:
     if exponent in (0, 1):
         return x if exponent else constant(1).expand(x.shape)
     if exponent % 1:
+        x = where(elementwise("equal", x, -math.inf), math.inf, x)
         return elementwise("exp", multiply(elementwise("log", x), exponent))
     if exponent < 0:
         return divide(1.0, power(x, -exponent))
@@ -205,10 +206,10 @@ LOWERINGS.update(
 def _bitwise(name: str, a: Value, b: Operand, *, call: Any) -> Any:
     if type_name(result_of(call).dtype) == "bool":
         return LOWERINGS[f"logical_{name}"](a, b)
-    low = b & -b if isinstance(b, int) and b > 0 else 0
-    if name != "and" or not isinstance(b, int) or not low or (b + low) & b:
-        raise Refusal("can take only a constant run of bits from an integer")
-    return subtract(_remainder(a, b + low), _remainder(a, low))
+    common = elementwise("bit_and", a, b)
+    return (
+        common if name == "and" else subtract(add(a, b), multiply(common, 1 if name == "or" else 2))
+    )
 
 
 for _name in ("and", "or", "xor"):

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from lastbit._core import InputError
-from lastbit._trace.arguments import Arguments, fresh_name, leaves_of
-from lastbit._trace.capture import Flat, capture, refusal_of
+from lastbit._trace.arguments import Arguments, fresh_name, keys_of, leaves_of
+from lastbit._trace.capture import capture, refusal_of
 from lastbit._trace.lower import RefusedCall, lower
+from lastbit._trace.state import state_kept
 from lastbit._trace.steps import without_last_rounding
 from lastbit._trace.table import type_name
 from lastbit._trace.values import Node, Refusal, Value, node, upstream
@@ -36,10 +38,22 @@ class Formula:
     """The inputs that the reference itself holds."""
     outputs: list[Output]
     returned: int
+    keys: list[str]
+    """Of each result that is in a dict."""
 
     @property
     def format(self) -> str:
         return str(next(iter(self.inputs.values())).node.options["format"])
+
+    def refuse_aliases(self, tensors: Mapping[str, Any]) -> None:
+        """A trace takes its arguments to be apart, which matters once it changes one."""
+        everything = {**tensors, **self.constants}
+        for changed in (own.source for own in self.outputs if isinstance(own.source, str)):
+            for name, other in everything.items():
+                if name != changed and may_overlap(tensors[changed], other):
+                    raise InputError(
+                        f"the reference changes {changed}, which shares memory with {name}"
+                    )
 
     def nodes(self) -> list[Node]:
         return list(upstream(output.value.node for output in self.outputs))
@@ -63,6 +77,14 @@ class Formula:
         return json.dumps(whole, separators=(",", ":"))
 
 
+def may_overlap(a: Any, b: Any) -> bool:
+    def span(x: Any) -> tuple[int, int]:
+        reach = sum((length - 1) * step for length, step in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr(), x.data_ptr() + (reach + 1) * x.element_size() * (x.numel() > 0)
+
+    return bool(a.device == b.device and span(a)[0] < span(b)[1] and span(b)[0] < span(a)[1])
+
+
 def _view(runs: Iterable[tuple[int, int]], offset: int) -> dict[str, Any]:
     runs = list(runs)
     return {
@@ -77,6 +99,7 @@ def _written(own: Node, numbers: Mapping[Node, int]) -> dict[str, Any]:
     entry["arguments"] = [
         {"node": numbers[x.node]} | _view(x.runs, x.offset) for x in own.arguments
     ]
+    entry.pop("unordered", None)
     if own.step == "input":
         del entry["format"]
     if "places" in entry:
@@ -86,14 +109,21 @@ def _written(own: Node, numbers: Mapping[Node, int]) -> dict[str, Any]:
     return entry
 
 
-def flattened(reference: Any, arguments: Arguments) -> Flat:
-    """It takes the tensors in order, and returns a list."""
+class Flattened:
+    """The reference as a function that takes the tensors in order, and returns a list."""
 
-    def flat(*tensors: Any) -> list[Any]:
-        named = dict(zip(arguments.places, tensors, strict=True))
-        return leaves_of(arguments.call(reference, named))
+    def __init__(self, reference: Any, arguments: Arguments) -> None:
+        self._reference = reference
+        self._arguments = arguments
+        self.keys: list[str] = []
 
-    return flat
+    def __call__(self, *tensors: Any) -> list[Any]:
+        named = dict(zip(self._arguments.places, tensors, strict=True))
+        # A table that it builds on first use would otherwise keep the tracer's empty tensors.
+        with state_kept(self._reference, self._arguments.others):
+            returned = self._arguments.call(self._reference, named)
+        self.keys = keys_of(returned)
+        return leaves_of(returned)
 
 
 def stand_in(tensor: Any, shape: Sequence[int] | None = None) -> Any:
@@ -130,8 +160,10 @@ def _named_constants(
 
 def trace(reference: Any, arguments: Arguments, tensors: Mapping[str, Any]) -> Formula:
     """Raises InputError, with the operator and the line, if the reference cannot be judged."""
-    flat, given = flattened(reference, arguments), list(tensors.values())
+    flat, given = Flattened(reference, arguments), list(tensors.values())
     graph, held = capture(flat, given)
+    if any(isinstance(own, FakeTensor) for own in held):
+        raise InputError("the reference has kept a tensor from an earlier trace; clear its cache")
     constants = _named_constants(reference, held, tensors)
     inputs = {name: _input(name, own) for name, own in {**tensors, **constants}.items()}
     if not inputs:
@@ -161,6 +193,13 @@ def trace(reference: Any, arguments: Arguments, tensors: Mapping[str, Any]) -> F
         for name, value in zip(tensors, after, strict=False)
         if value.key != inputs[name].key
     ]
+    # These steps give the same whatever order their arguments come in.
+    ordered = upstream(
+        [own.value.node for own in outputs], ("sum", "scatter", "scatter_add", "product")
+    )
+    if any("unordered" in own.options for own in ordered):
+        why = "cannot know the order that sorted=False gives; sort it, and the kernel's result too"
+        raise refusal_of(flat, given, torch.ops.aten.topk.default, why)
     if not outputs:
         raise InputError("the reference returns no tensor, and changes no argument")
     outputs = [
@@ -168,4 +207,4 @@ def trace(reference: Any, arguments: Arguments, tensors: Mapping[str, Any]) -> F
         for own in outputs
     ]
     count = len(returned) if any(isinstance(own, Value) for own in returned) else 0
-    return Formula({first: inputs[first], **inputs}, constants, outputs, count)
+    return Formula({first: inputs[first], **inputs}, constants, outputs, count, flat.keys)

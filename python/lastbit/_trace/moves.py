@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,11 @@ def _reshape(x: Value, *_given: Any, call: Any) -> Value:
 @lowers("alias detach clone lift_fresh lift_fresh_copy view_of _to_copy convert_element_type")
 def _same(x: Value, *_given: Any) -> Value:
     return x
+
+
+@lowers("view.dtype")
+def _bit_cast(*_given: Any) -> Value:
+    raise Refusal("cannot read one type's bits as another's")
 
 
 @lowers("broadcast_in_dim")
@@ -168,17 +174,29 @@ def _gather(x: Value, axis: int, index: Value) -> Value:
     )
 
 
-@lowers("scatter.src scatter.value scatter_add")
-def _scatter(x: Value, axis: int, index: Value, source: Operand, *, call: Any) -> Value:
+def _scattered(step: str, x: Value, axis: int, index: Value, source: Operand) -> Value:
     source = source if isinstance(source, Value) else constant(source).expand(index.shape)
     whole, index, source = _ranked(x, index, source)
     axis %= whole.rank
     part = _cut_to(whole, index, axis)
-    step = "scatter_add" if "add" in call.target.__name__ else "scatter"
     part = rowwise(step, [part, index, _cut_to(source, index, None)], [axis], None)
     if part.shape == whole.shape:
         return part.reshape(x.shape)
     return assemble(x.shape, [(x, canvas(x.shape)), (part, _cut_to(canvas(x.shape), index, axis))])
+
+
+for _name in ("scatter.src", "scatter.value", "scatter_add"):
+    LOWERINGS[_name] = partial(_scattered, _name.partition(".")[0])
+
+
+@lowers("scatter_reduce")
+def _scatter_reduce(
+    x: Value, axis: int, index: Value, source: Value, how: str, *, include_self: bool
+) -> Value:
+    if how != "sum":
+        raise Refusal(f"has no rule for its reduction {how!r}")
+    start = x if include_self else _scattered("scatter", x, axis, index, 0)
+    return _scattered("scatter_add", start, axis, index, source)
 
 
 class _Indexing:

@@ -106,17 +106,23 @@ def _all(x: Value, axes: Axes = None, _keepdim: bool = False, *, call: Any) -> V
 
 
 def _extreme(largest: bool, x: Value, axis: Axes, _keepdim: bool, *, call: Any) -> Sequence[Value]:
-    found = _ranked(x, axes_of(x, axis), 1, largest, is_stable=True)
-    return [_shaped(own, call) for own in found]
+    values, positions = _ranked(x if largest else negate(x), axes_of(x, axis), 1, first=True)
+    return _shaped(values if largest else negate(values), call), _shaped(positions, call)
 
 
-def _ranked(
-    x: Value, axes: Sequence[int], count: int, largest: bool, *, is_stable: bool
-) -> tuple[Value, Value]:
-    keys = x if largest else negate(x)
-    values = rowwise("top", [keys], axes, count)
-    positions = rowwise("top_index", [keys], axes, count, first=is_stable)
-    return values if largest else negate(values), positions
+def _ranked(x: Value, axes: Sequence[int], count: int, **options: bool) -> tuple[Value, Value]:
+    values = rowwise("top", [x], axes, count, unordered=options.get("unordered"))
+    return values, rowwise("top_index", [x], axes, count, **options)
+
+
+def _rising(x: Value, axes: Sequence[int], count: int, **options: bool) -> list[Value]:
+    """The least values, from the end of the whole order, since NaNs must come last."""
+    length = count_of(x, axes)
+    values, positions = _ranked(
+        x.flip(axes) if options.get("first") else x, axes, length, **options
+    )
+    found = [values, subtract(length - 1, positions) if options.get("first") else positions]
+    return [own.flip(axes).narrow(axes[0], 0, count).copied() if axes else own for own in found]
 
 
 LOWERINGS.update(
@@ -146,20 +152,18 @@ def _feeds_softmax(call: Any) -> bool:
 
 @lowers("topk")
 def _topk(x: Value, k: int, axis: int, largest: bool, is_sorted: bool, *, call: Any) -> Any:
-    if not is_sorted and k > 1:
-        raise Refusal("cannot know the order that sorted=False gives; sort both results")
-    axes = axes_of(x, axis)
-    values, positions = _ranked(x, axes, k, largest, is_stable=False)
+    axes, unordered = axes_of(x, axis), not is_sorted and k > 1
+    values, positions = (_ranked if largest else _rising)(x, axes, k, unordered=unordered)
     # A kernel may take the softmax first, after which nearly equal and tiny weights tie.
     if largest and _feeds_softmax(call):
-        positions = _ranked(recognise.softmax(x, axes), axes, k, True, is_stable=False)[1]
+        positions = _ranked(recognise.softmax(x, axes), axes, k, unordered=unordered)[1]
     return values, positions
 
 
 @lowers("sort")
 def _sort(x: Value, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
     axes = axes_of(x, dim)
-    return _ranked(x, axes, count_of(x, axes), descending, is_stable=bool(stable))
+    return (_ranked if descending else _rising)(x, axes, count_of(x, axes), first=bool(stable))
 
 
 @lowers("_softmax _safe_softmax")

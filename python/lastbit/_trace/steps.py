@@ -12,7 +12,7 @@ from lastbit._trace.values import Node, Value, node
 
 Operand = Value | float
 COMPARISONS = {"less", "less_equal", "equal", "is_nan"}
-_KEEP_INTEGERS = {"negate", "abs", "add", "multiply", "quotient", "maximum", "minimum"}
+_KEEP_INTEGERS = {"negate", "abs", "add", "multiply", "quotient", "bit_and", "maximum", "minimum"}
 # Each gives some of the values of these arguments, or their negatives. None means all.
 _CHOOSERS: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("copy", "negate", "abs", "maximum", "minimum", "top", "assemble")),

@@ -1,9 +1,10 @@
-"""All that a trace depends on, so that it is reused only while it holds."""
+"""The Python state that a reference can reach: a key for its traces, and a way to restore it."""
 
+import contextlib
 import functools
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 
 
 class Fingerprint:
-    def __init__(self, *things: Any) -> None:
+    def __init__(self, *things: Any, visit: Callable[[Any], None] = lambda _: None) -> None:
+        self._visit = visit
         self._parts: list[Any] = []
         self._seen: dict[int, int] = {}
         self.held: list[Any] = []
@@ -58,6 +60,7 @@ class Fingerprint:
         else:
             self._seen[id(thing)] = len(self._seen)
             self.held.append(thing)
+            self._visit(thing)
             self._parts.append(type(thing))
             for part in self._contents(thing):
                 self._add(part)
@@ -108,3 +111,42 @@ class Fingerprint:
             for name in names
         ]
         return [*parts, *used]
+
+
+def _refill(container: Any, before: Any) -> None:
+    def parts(own: Any) -> list[int]:
+        return list(map(id, [*own, *own.values()] if isinstance(own, dict) else own))
+
+    if parts(container) != parts(before):
+        container.clear()
+        (container.update if isinstance(container, dict) else container.extend)(before)
+
+
+def _undoings(thing: Any) -> Iterator[Callable[[], Any]]:
+    """Each puts a part of it back as it is now."""
+    if isinstance(thing, dict | list):
+        yield functools.partial(_refill, thing, thing.copy())
+    elif hasattr(type(thing), "cache_clear"):
+        misses = thing.cache_info().misses
+        yield lambda: thing.cache_info().misses != misses and thing.cache_clear()
+    elif isinstance(thing, types.FunctionType) and not is_a_library(thing.__module__ or ""):
+        scope = thing.__globals__
+        yield functools.partial(
+            scope.update, {name: scope[name] for name in _names_in(thing.__code__) if name in scope}
+        )
+        for cell in thing.__closure__ or ():
+            if cell != types.CellType():
+                yield functools.partial(setattr, cell, "cell_contents", cell.cell_contents)
+
+
+@contextlib.contextmanager
+def state_kept(*things: Any) -> Iterator[None]:
+    """Afterwards it restores the attributes, containers and caches that they reach."""
+    undoings: list[Callable[[], Any]] = []
+    with contextlib.suppress(TooLarge, RecursionError):
+        Fingerprint(*things, visit=lambda thing: undoings.extend(_undoings(thing)))
+    try:
+        yield
+    finally:
+        for undo in undoings:
+            undo()
