@@ -20,8 +20,8 @@ from lastbit._like.inputs import Source
 from lastbit._like.results import named_from_y, picked, run_eagerly
 from lastbit._like.roles import INDEXING, ROW_STEPS, Role, count_misfits, roles_in
 from lastbit._trace.arguments import Arguments
-from lastbit._trace.capture import can_run
-from lastbit._trace.formula import Flattened, Formula, Output, stand_in, trace
+from lastbit._trace.capture import can_run, stand_ins
+from lastbit._trace.formula import Flattened, Formula, Output, trace
 from lastbit._trace.values import Node
 
 # PyTorch's tracer keeps its state for the whole process.
@@ -47,22 +47,19 @@ class Family:
         self.example = self._formula_at({name: tuple(own.shape) for name, own in tensors.items()})
         self.format = self.example.format
 
-    def _stand_ins(self, shapes: Shapes) -> dict[str, Any]:
-        return {name: stand_in(own, shapes[name]) for name, own in self.tensors.items()}
-
     def _formula_at(self, shapes: Shapes) -> Formula:
         key = tuple(shapes.values())
         with _tracing:
             if key not in self._formulas:
                 self._formulas[key] = trace(
-                    self._cases.reference, self._cases.arguments, self._stand_ins(shapes)
+                    self._cases.reference, self._cases.arguments, self.tensors, shapes
                 )
         return self._formulas[key]
 
     def _fits(self, shapes: Shapes) -> bool:
         flat = Flattened(self._cases.reference, self._cases.arguments)
         with _tracing:
-            if not can_run(flat, list(self._stand_ins(shapes).values())):
+            if not can_run(flat, list(stand_ins(self.tensors, shapes).values())):
                 return False
         # PyTorch's tracer does not check indices.
         if any(own.step in INDEXING for own in self.example.nodes()):

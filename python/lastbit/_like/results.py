@@ -14,7 +14,7 @@ from lastbit._arrays import pack
 from lastbit._core import InputError
 from lastbit._report import Report
 from lastbit._trace.arguments import Arguments, leaves_like
-from lastbit._trace.formula import Formula, Output, stand_in, trace
+from lastbit._trace.formula import Formula, Output, trace
 from lastbit._trace.state import Fingerprint, TooLarge
 
 _MOST_KEPT = 32
@@ -23,7 +23,6 @@ _lock = threading.Lock()
 
 
 def _formula_for(reference: Any, arguments: Arguments, tensors: Mapping[str, Any]) -> Formula:
-    stand_ins = {name: stand_in(tensor) for name, tensor in tensors.items()}
     forms = [
         repr((name, own.shape, own.stride(), own.dtype, own.device, own.requires_grad))
         for name, own in tensors.items()
@@ -35,10 +34,10 @@ def _formula_for(reference: Any, arguments: Arguments, tensors: Mapping[str, Any
     try:
         known = Fingerprint(reference, arguments.others, arguments.keys, forms, settings)
     except (TooLarge, RecursionError):
-        return trace(reference, arguments, stand_ins)
+        return trace(reference, arguments, tensors, {})
     with _lock:
         if known.key not in _kept:
-            _kept[known.key] = trace(reference, arguments, stand_ins), known.held
+            _kept[known.key] = trace(reference, arguments, tensors, {}), known.held
         _kept.move_to_end(known.key)
         if len(_kept) > _MOST_KEPT:
             _kept.popitem(last=False)

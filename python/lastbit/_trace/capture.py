@@ -13,11 +13,13 @@ import torch
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from lastbit._core import InputError
 from lastbit._trace.lower import changes_argument, is_random, lowering_of
+from lastbit._trace.values import contiguous
 
 Flat = Callable[..., list[Any]]
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
@@ -94,6 +96,19 @@ def _tracing() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
+def stand_ins(tensors: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    """Tensors with no memory, at those shapes or else their own."""
+    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+    made = {}
+    with torch.inference_mode(False), mode:
+        for name, own in tensors.items():
+            shape = tuple(shapes.get(name, own.shape))
+            strides = own.stride() if shape == own.shape else contiguous(shape)
+            made[name] = torch.empty_strided(shape, strides, dtype=own.dtype, device=own.device)
+            made[name].requires_grad_(own.requires_grad)
+    return made
+
+
 def _guarded(function: Any, *tensors: Any) -> Any:
     with _KeepsRealTensors():
         return function(*tensors)
@@ -107,10 +122,10 @@ def _traced(function: Any, tensors: Sequence[Any], table: Mapping[Any, Any]) -> 
 
 
 def can_run(function: Flat, tensors: Sequence[Any]) -> bool:
-    """Whether the shapes fit together. Nothing is computed."""
+    """Whether the shapes of those stand-ins fit together."""
     try:
-        with _tracing(), FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            returned = _guarded(function, *map(mode.from_tensor, tensors))
+        with _tracing(), tensors[0].fake_mode:
+            returned = _guarded(function, *tensors)
     except Exception:
         return False
     return all(own.numel() > 0 for own in returned if isinstance(own, torch.Tensor))

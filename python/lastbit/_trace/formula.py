@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from lastbit._core import InputError
 from lastbit._trace.arguments import Arguments, fresh_name, keys_of, leaves_of
-from lastbit._trace.capture import capture, refusal_of
+from lastbit._trace.capture import capture, refusal_of, stand_ins
 from lastbit._trace.lower import RefusedCall, lower
 from lastbit._trace.state import state_kept
 from lastbit._trace.steps import without_last_rounding
@@ -126,17 +126,6 @@ class Flattened:
         return leaves_of(returned)
 
 
-def stand_in(tensor: Any, shape: Sequence[int] | None = None) -> Any:
-    """Its values are never read."""
-    options = {"dtype": tensor.dtype, "device": tensor.device}
-    with torch.inference_mode(False):
-        if shape is None or tuple(shape) == tensor.shape:
-            made = torch.empty_strided(tensor.shape, tensor.stride(), **options)
-        else:
-            made = torch.empty(tuple(shape), **options)
-        return made.requires_grad_(tensor.requires_grad)
-
-
 def _input(name: str, tensor: Any) -> Value:
     try:
         own = type_name(tensor.dtype)
@@ -158,9 +147,15 @@ def _named_constants(
     return named
 
 
-def trace(reference: Any, arguments: Arguments, tensors: Mapping[str, Any]) -> Formula:
+def trace(
+    reference: Any,
+    arguments: Arguments,
+    tensors: Mapping[str, Any],
+    shapes: Mapping[str, Sequence[int]],
+) -> Formula:
     """Raises InputError, with the operator and the line, if the reference cannot be judged."""
-    flat, given = Flattened(reference, arguments), list(tensors.values())
+    flat, given = Flattened(reference, arguments), list(stand_ins(tensors, shapes).values())
+    tensors = dict(zip(tensors, given, strict=True))
     graph, held = capture(flat, given)
     if any(isinstance(own, FakeTensor) for own in held):
         raise InputError("the reference has kept a tensor from an earlier trace; clear its cache")
