@@ -17,6 +17,16 @@ TrueValue rounded_centre(Estimate ball, const Format& format) {
           static_cast<float>(std::min(ball.radius / ulp, TrueTensor::max_radius))};
 }
 
+// Whether all of the ball rounds to one value. The sign of a zero is no matter.
+bool is_certain(Estimate ball, const Format& format) {
+  const double reach = ball.radius + 2 * roundoff * std::abs(ball.centre);
+  const double low = ball.centre - reach;
+  const double high = ball.centre + reach;
+  if (ball.radius == 0) return true;
+  return format.dtype == DType::f32 ? static_cast<float>(low) == static_cast<float>(high)
+                                    : format.round(low) == format.round(high);
+}
+
 bool holds_integer(DType type, double value) {
   const double span = type == DType::boolean ? 2 : std::ldexp(1.0, traits_of(type).bits);
   const double least = is_signed_integer(type) ? -span / 2 : 0;
@@ -53,24 +63,26 @@ class Collector {
   }
 
  private:
+  // The bound will be about the centre, so a wide ball is stored as a narrow one.
   static void add_floats(TruthBuilder& y, Index first, const Balls& balls, TrueTensor& open) {
-    const bool in_runs = y.format().dtype != DType::f64;
+    const Format& format = y.format();
+    std::vector<double> radii(balls.size());
+    std::ranges::transform(
+        balls.centres, balls.radii, radii.begin(),
+        [share = format.unit_roundoff() * TrueTensor::max_radius / 4](
+            double centre, double radius) { return std::min(radius, std::abs(centre) * share); });
+    const bool in_runs = format.dtype != DType::f64;
     std::vector<Index> left(in_runs ? 0 : balls.size());
     std::iota(left.begin(), left.end(), 0);
-    if (in_runs) y.set_run(first, balls.centres, balls.radii, left);
-    for (const Index i : left) {
-      const Estimate ball = balls.view()[i];
-      if (is_finite(ball.centre) &&
-          y.try_set(first + i, {.head = ball.centre, .error = ball.radius}))
-        continue;
-      y.set(first + i,
-            is_finite(ball.centre) ? rounded_centre(ball, y.format()) : TrueValue{ball.centre});
-      // The sign of a zero is no matter.
-      const bool is_certain =
-          ball.radius == 0 || (in_runs && y.format().round(ball.centre - 2 * ball.radius) ==
-                                              y.format().round(ball.centre + 2 * ball.radius));
-      if (!is_certain) open.unrounded.push_back(first + i);
-    }
+    if (in_runs) y.set_run(first, balls.centres, radii, left);
+    for (const Index i : left)
+      y.set(first + i, is_finite(balls.centres[i])
+                           ? rounded_centre({balls.centres[i], radii[i]}, format)
+                           : TrueValue{balls.centres[i]});
+    for (Index i = 0; i < balls.size(); ++i)
+      if ((radii[i] < balls.radii[i] || std::ranges::binary_search(left, i)) &&
+          !is_certain(balls.view()[i], format))
+        open.unrounded.push_back(first + i);
   }
 
   void add_integers(Index first, const Balls& balls, TrueTensor& open) {
