@@ -39,7 +39,8 @@ std::optional<Case> own_case(const Options& options, const std::vector<Backend>&
   std::erase_if(sizes, std::not_fn(names_an_argument));
   for (const Backend& backend : backends)
     for (const auto& [kernel, reference] : backend.references)
-      for (const Recipe& recipe : reference->recipes({.tier = Tier::exhaustive, .sizes = sizes}, options.case_path))
+      for (const Recipe& recipe :
+           reference->recipes({.tier = Tier::exhaustive, .sizes = sizes}, options.case_path))
         return recipe.build(options.trial.seed);
   return std::nullopt;
 }
@@ -52,8 +53,9 @@ int judge_stored_outputs(const Options& options) {
   const std::string first = first_output(problem.op);
   const Tensors stored = read_tensors(options.case_path, first).tensors;
   if (!stored.contains(first) || !options.shrink_to.empty())
-    reject("{}: {}; name the kernel with --backend or --plugin", options.case_path,
-           stored.contains(first) ? "only a kernel's failure can be shrunk" : "it holds no outputs");
+    reject(
+        "{}: {}; name the kernel with --backend or --plugin", options.case_path,
+        stored.contains(first) ? "only a kernel's failure can be shrunk" : "it holds no outputs");
   const Report report = check(
       problem, load_contract(options.contract.empty() ? "default" : options.contract), stored);
   const Result& result = report.results.front();
@@ -98,7 +100,8 @@ void hand_over(const Options& options, const Case& problem, const Report& report
   // The codes that a quantiser may give depend on its own scales.
   Tensors got;
   if (operation_named(problem.op).given != nullptr)
-    got = Trial(best.problem, options.trial).execute(candidate, *candidate.backend.connect()).outputs;
+    got =
+        Trial(best.problem, options.trial).execute(candidate, *candidate.backend.connect()).outputs;
   if (!options.shrink_to.empty()) write_case(options.shrink_to, as_saved(best.problem, got));
   if (!options.export_to.empty())
     export_case(options.export_to, best.problem, best.result, candidate.contract,

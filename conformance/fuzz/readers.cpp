@@ -34,7 +34,8 @@ void read_formula_from(std::string_view bytes) {
   const std::shared_ptr<const StoredGraph> stored = graph_of(problem);
   const Graph& graph = stored->graph();
   double work = graph.work();
-  for (const GraphTensor& input : graph.inputs) work += static_cast<double>(element_count(input.shape));
+  for (const GraphTensor& input : graph.inputs)
+    work += static_cast<double>(element_count(input.shape));
   if (work > most_work) return;
   for (const GraphTensor& input : graph.inputs)
     problem.inputs[input.name] = constant(input.type, input.shape, 1);

@@ -31,9 +31,8 @@ std::string explain_element(const Case& problem, const Element& element) {
 
 std::string explain(const Case& problem, const Result& result) {
   // A formula's text is for no one to read.
-  std::string text = problem.op == formula_op
-                         ? ""
-                         : fmt::format("{} {}\n", problem.op, to_json(problem.params));
+  std::string text =
+      problem.op == formula_op ? "" : fmt::format("{} {}\n", problem.op, to_json(problem.params));
   for (const auto& [name, tensor] : problem.inputs)
     text += fmt::format("  {}: {} {}\n", name, name_of(tensor.dtype()), to_string(tensor.shape()));
   if (!result.reason.empty()) text += result.reason + "\n";

@@ -128,8 +128,9 @@ struct Result {
   std::optional<Element> worst;  // by ULP
   BiasSample bias;
   std::vector<std::string> notes;
-  std::vector<std::string> would_meet;  // other shipped contracts that accept it; tighter ones for a pass
-  std::string case_file;                // for a failure, relative to the report
+  std::vector<std::string>
+      would_meet;         // other shipped contracts that accept it; tighter ones for a pass
+  std::string case_file;  // for a failure, relative to the report
   std::string replay;
   std::string error_map;     // see judge/error_map.hpp
   Index order = 0;           // the case's place in a run without shards

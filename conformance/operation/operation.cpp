@@ -50,7 +50,8 @@ void complete(Case& problem) {
     if (!spec.opt_in) problem.params.try_emplace(std::string(spec.name), spec.initial);
 
   // A formula names its own tensors.
-  const Signature* signature = problem.op == formula_op ? &signature_of(problem) : operation.signature;
+  const Signature* signature =
+      problem.op == formula_op ? &signature_of(problem) : operation.signature;
   Names known = operation.required_inputs;
   if (problem.op == formula_op)
     for (const InputSpec& input : signature->inputs) known.push_back(input.name);
@@ -62,7 +63,8 @@ void complete(Case& problem) {
   known.insert(known.end(), operation.optional_inputs.begin(), operation.optional_inputs.end());
   // A tensor under a wrong name comes first, since its absence may make the others look wrong.
   for (const auto& [name, tensor] : problem.inputs)
-    if (signature != nullptr && std::ranges::count(signature->outputs, name, &ResultSpec::name) == 0)
+    if (signature != nullptr &&
+        std::ranges::count(signature->outputs, name, &ResultSpec::name) == 0)
       position_of("tensor", name, known);
   if (operation.check_params != nullptr) operation.check_params(problem);
   for (const OutputSpec& output : operation.outputs(problem)) problem.inputs.erase(output.name);
@@ -71,7 +73,8 @@ void complete(Case& problem) {
 
 DType first_format(const Case& problem) {
   const Names& required = operation_named(problem.op).required_inputs;
-  return problem.input(required.empty() ? signature_of(problem).inputs[0].name : required[0]).dtype();
+  return problem.input(required.empty() ? signature_of(problem).inputs[0].name : required[0])
+      .dtype();
 }
 
 std::vector<OutputSpec> outputs_of(const Case& problem) {

@@ -33,7 +33,8 @@ const std::vector<Recipe>& all_recipes_of(const std::string& op) {
 bool ran_at(const Report& report, const BackendInfo& backend, const std::string& tier) {
   return std::ranges::any_of(report.parts, [&](const Part& part) {
     return part.configuration == configuration_of(backend) && part.finished &&
-           position_of("tier", part.request.tier, tier_names) >= position_of("tier", tier, tier_names);
+           position_of("tier", part.request.tier, tier_names) >=
+               position_of("tier", tier, tier_names);
   });
 }
 

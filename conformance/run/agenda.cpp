@@ -93,9 +93,11 @@ Agenda::Agenda(const Qualification& plan) : plan_(plan) {
   const auto own = std::ranges::count_if(candidates_, &Candidate::reference);
   Selection of_references = selection;
   if (own > 0) std::erase_if(selection.sizes, names_an_argument);
-  if (own < std::ssize(candidates_)) std::erase_if(of_references.sizes, std::not_fn(names_an_argument));
+  if (own < std::ssize(candidates_))
+    std::erase_if(of_references.sizes, std::not_fn(names_an_argument));
   std::vector<Designs> selected;
-  if ((own == 0 || own < std::ssize(candidates_)) && (plan.selection.ops.empty() || !selection.ops.empty()))
+  if ((own == 0 || own < std::ssize(candidates_)) &&
+      (plan.selection.ops.empty() || !selection.ops.empty()))
     selected = select_designs(selection);
   const auto limits = limits_of(selection);
   for (Candidate& candidate : candidates_)

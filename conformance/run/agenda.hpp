@@ -12,7 +12,7 @@ struct Task {
   TaskMode mode;
   std::string id;
   Recipe recipe;
-  Index order = 0;  // among the tasks of all shards
+  Index order = 0;                   // among the tasks of all shards
   const Candidate* owner = nullptr;  // of a case that comes from one kernel's own reference
 };
 

@@ -52,9 +52,10 @@ void shrink_failure(const Qualification& plan, const Candidate& candidate, Sessi
   result.reproducer->case_file =
       fmt::format("{}/{}{}", case_folders[1], small->problem.id, case_extension);
   make_folder(plan.folder / case_folders[1]);
-  const Tensors outputs = candidate.reference() == nullptr
-                              ? Tensors()
-                              : Trial(small->problem, plan.trial).execute(candidate, session).outputs;
+  const Tensors outputs =
+      candidate.reference() == nullptr
+          ? Tensors()
+          : Trial(small->problem, plan.trial).execute(candidate, session).outputs;
   write_own_case(plan.folder / result.reproducer->case_file, as_saved(small->problem, outputs));
 }
 
@@ -140,7 +141,11 @@ Report qualify(const Qualification& plan) {
         std::ranges::move(performer.failed_questions(), std::back_inserter(report.results));
         std::ranges::move(performer.failed_closes(), std::back_inserter(report.results));
       }
-      if (plan.shard.count == 1) storing([&] { decide_bias_of(report, plan.folder); save_own_biased(plan, agenda, report); });
+      if (plan.shard.count == 1)
+        storing([&] {
+          decide_bias_of(report, plan.folder);
+          save_own_biased(plan, agenda, report);
+        });
       finished = shrink_failures(plan, agenda, jobs, report) && finished;
     });
 

@@ -28,7 +28,9 @@ std::vector<std::string> vet_metadata(const Metadata& metadata, std::string_view
 }
 
 std::vector<std::string> vet_outputs(const Case& problem, const Tensors& outputs) {
-  const auto& specs = (problem.op == formula_op ? signature_of(problem) : *operation_named(problem.op).signature).outputs;
+  const auto& specs =
+      (problem.op == formula_op ? signature_of(problem) : *operation_named(problem.op).signature)
+          .outputs;
   std::vector<std::string> notes;
   for (const auto& [name, tensor] : outputs) {
     if (problem.inputs.contains(name) || std::ranges::count(specs, name, &ResultSpec::name) > 0)

@@ -206,9 +206,8 @@ std::string explain_failures(const Qualification& plan, const Report& report) {
   for (const Cause& cause : causes_of(report)) {
     const Result& result = *cause.example;
     if (!is_open(result) || result.design.empty() || left-- <= 0) continue;
-    text +=
-        fmt::format("{}case {}\n{}", text.empty() ? "" : "\n", result.case_id,
-                    explain(generated(plan, result), result));
+    text += fmt::format("{}case {}\n{}", text.empty() ? "" : "\n", result.case_id,
+                        explain(generated(plan, result), result));
   }
   return printable(text);
 }
@@ -285,7 +284,8 @@ nb::list list_own_cases(nb::handle own, nb::handle chosen) {
 
 nb::dict own_case_inputs(nb::handle own, nb::handle chosen, const std::string& id,
                          std::uint64_t seed) {
-  return for_python(PythonReference(own).recipes(selection_from(chosen), id).at(0).build(seed).inputs);
+  return for_python(
+      PythonReference(own).recipes(selection_from(chosen), id).at(0).build(seed).inputs);
 }
 
 Strings output_names(const std::string& op) {

@@ -133,7 +133,8 @@ class Binder {
   // `side` is 0 for a tensor's first axis of blocks, and 1 for its second. The length stays unknown
   // where only the tensor itself can tell it.
   BoundAxes::Axis derive(const Word& word, int side) const {
-    if (Index length = 0; std::from_chars(word.name.begin(), word.name.end(), length).ec == std::errc())
+    if (Index length = 0;
+        std::from_chars(word.name.begin(), word.name.end(), length).ec == std::errc())
       return {&derived_axis, length};
     const bool adds = word.after('+') == "1";
     const std::string_view divisor = word.after('/');
