@@ -68,7 +68,9 @@ def print_ratio(title: str, reference: Callable[..., Any], arguments: tuple[Any,
 
 def print_smoke(title: str, reference: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     reports = []
-    cost = seconds(lambda: reports.append(lastbit.qualify(reference, like=reference, example=arguments)))
+    cost = seconds(
+        lambda: reports.append(lastbit.qualify(reference, like=reference, example=arguments))
+    )
     verdict = "met" if cost <= MOST_SECONDS else "missed"
     print(f"| {title} | {reports[0].cases} | {cost:.1f} | {MOST_SECONDS}: {verdict} |", flush=True)
 

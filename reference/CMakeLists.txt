@@ -101,6 +101,7 @@ lastbit_test(reference_test
     core/format_test.cpp
     exact/product_test.cpp
     exact/rounding_test.cpp
+    graph/steps_test.cpp
     ops/attention/attention_test.cpp
     ops/beta/beta_test.cpp
     ops/fp8_gemm/fp8_gemm_test.cpp

@@ -75,7 +75,8 @@ StoredGraph::StoredGraph(std::string text) : text_(std::move(text)) {
     std::vector<std::string_view> axes(input.shape.size(), "P");
     for (std::size_t i = 0; i < input.axes.size(); ++i) {
       if (input.axes[i].empty()) continue;
-      if (!is_axis_name(axes[i] = input.axes[i]))
+      axes[i] = input.axes[i];
+      if (!is_axis_name(axes[i]))
         reject("the formula: an axis is named as in x.0, and not '{:.80}'", axes[i]);
       if (std::ranges::count(signature_.axes, axes[i], &AxisSpec::name) == 0)
         signature_.axes.push_back({axes[i], AxisRole::independent});

@@ -37,7 +37,7 @@ lastbit_test(inputs_test SOURCES ../generate/shapes_test.cpp ../io/numpy_file_te
   LIBRARIES lastbit_conformance PkgConfig::zip)
 
 lastbit_test(graph_test
-  SOURCES ../graph/graph_test.cpp ../../reference/graph/steps_test.cpp ../fuzz/readers.cpp
+  SOURCES ../graph/graph_test.cpp ../fuzz/readers.cpp
   LIBRARIES lastbit_conformance nlohmann_json::nlohmann_json)
 
 lastbit_test(served_test SOURCES ../ops/attention/served_test.cpp LIBRARIES lastbit_conformance)

@@ -35,7 +35,7 @@ void settle_infinities(BallArguments arguments, Balls& out) {
 
 // The loser counts only as far as it can reach past the winner.
 inline Estimate greater_of(Estimate a, Estimate b) {
-  const bool takes_a = a.centre >= b.centre || a.centre != a.centre;
+  const bool takes_a = a.centre >= b.centre || std::isnan(a.centre);
   const double gap = std::abs(a.centre - b.centre) * (1 - 0x1p-50);
   const double beyond = (takes_a ? b.radius : a.radius) - gap;
   const double own = takes_a ? a.radius : b.radius;

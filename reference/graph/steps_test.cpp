@@ -2,9 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include <random>
-
 #include "reference/exact/interval.hpp"
+#include "reference/testing.hpp"
 
 namespace lastbit {
 namespace {
@@ -40,14 +39,15 @@ double distance(Exact exact, double x, double shift, double y) {
 }
 
 TEST(GraphSteps, EachFunctionsBallHoldsItsValueAcrossTheArgumentsBall) {
-  std::mt19937_64 random(1);
-  std::uniform_real_distribution<double> uniform(-1, 1);
+  testing::Random random(1);
   for (const auto& [step, exact] : functions) {
     Balls x;
     for (int i = 0; i < 600; ++i) {
-      const double centre = uniform(random) * std::exp2(i % 3 == 0 ? 30 * uniform(random) - 20 : 3);
+      const double centre =
+          random.uniform(-1, 1) * std::exp2(i % 3 == 0 ? 30 * random.uniform(-1, 1) - 20 : 3);
       x.centres.push_back(centre);
-      x.radii.push_back(i % 2 == 0 ? 0 : std::abs(centre) * std::exp2(10 * uniform(random) - 10));
+      x.radii.push_back(i % 2 == 0 ? 0
+                                   : std::abs(centre) * std::exp2(10 * random.uniform(-1, 1) - 10));
     }
     Balls y = x;
     estimate_function(step, x, y);
@@ -70,8 +70,7 @@ TEST(GraphSteps, EachFunctionsBallHoldsItsValueAcrossTheArgumentsBall) {
 TEST(GraphSteps, EachBallHoldsTheResultOfAnyArgumentsWithinTheirs) {
   using enum Step;
   constexpr Index length = 6;
-  std::mt19937_64 random(2);
-  std::uniform_real_distribution<double> uniform(-1, 1);
+  testing::Random random(2);
   for (const Step step :
        {abs, add, multiply, divide, maximum, minimum, less, less_equal, equal, floor, nearest,
         narrow, sum, variance, logsumexp, cumsum, cumprod, top, top_index}) {
@@ -95,9 +94,10 @@ TEST(GraphSteps, EachBallHoldsTheResultOfAnyArgumentsWithinTheirs) {
       for (std::size_t side = 0; side < wide.size(); ++side)
         for (Index i = 0; i < length; ++i) {
           const double centre =
-              wide[side].centres.emplace_back(std::rint(16 * uniform(random)) / 4);
-          const double radius = wide[side].radii.emplace_back(std::max(uniform(random) / 2, 0.0));
-          drawn[side].centres.push_back(centre + radius * uniform(random));
+              wide[side].centres.emplace_back(std::rint(16 * random.uniform(-1, 1)) / 4);
+          const double radius =
+              wide[side].radii.emplace_back(std::max(random.uniform(-1, 1) / 2, 0.0));
+          drawn[side].centres.push_back(centre + radius * random.uniform(-1, 1));
           drawn[side].radii.push_back(0);
         }
       const Balls outer = result_of(wide);
@@ -124,7 +124,7 @@ TEST(GraphSteps, AClampDoesNotHideAnOverflow) {
 TEST(GraphViews, RunsVisitTheSameElementsAsPositions) {
   const NodeView view = {.shape = {2, 1, 3, 2, 2}, .strides = {0, 9, -4, 2, 1}, .offset = 8};
   const NodeView merged = view.merged();
-  EXPECT_THAT(merged.shape, testing::ElementsAre(2, 3, 4));
+  EXPECT_THAT(merged.shape, ::testing::ElementsAre(2, 3, 4));
   Index visited = 0;
   merged.for_each_run(3, 18, [&](Index done, Index at, Index length) {
     for (Index i = 0; i < length; ++i, ++visited) EXPECT_EQ(at + i, view.position(3 + done + i));
