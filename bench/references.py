@@ -1,12 +1,9 @@
-"""Times lastbit with a PyTorch reference against the test that it replaces, one core against one."""
+"""Times lastbit with a PyTorch reference against the test that it replaces, on one core."""
 
 import os
 import time
 from collections.abc import Callable
 from typing import Any
-
-os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 import torch
 
@@ -76,6 +73,8 @@ def print_smoke(title: str, reference: Callable[..., Any], arguments: tuple[Any,
 
 
 def main() -> None:
+    torch.set_num_threads(1)
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     side, wide = 1024, 4096
     layers = [(side, side), (side, side), (side,), (side, side), (side,)]
     norms = [(wide, wide), (wide, wide), (wide,)]
