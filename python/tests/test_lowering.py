@@ -38,6 +38,7 @@ def put(x, rows):
 
 # An argument is a shape of normal values, or (shape, n) for integers below n.
 X, Y, IMAGE, VOLUME = (6, 10), (6, 10), (2, 4, 9, 8), (2, 2, 5, 6, 7)
+FP8 = torch.float8_e4m3fn
 UNARY = "abs neg exp expm1 exp2 erf erfc sin cos tan sinh cosh tanh sigmoid relu sign floor ceil"
 UNARY += " trunc round frac square reciprocal"
 ACTIVATIONS = "silu gelu mish elu selu celu softplus softsign logsigmoid leaky_relu hardtanh relu6"
@@ -69,6 +70,13 @@ REFERENCES = {
         X,
         Y,
     ),
+    "scaled_mm": (
+        lambda x, scale: torch._scaled_mm(
+            x.to(FP8), x.to(FP8).t(), scale.float(), scale.float().t(), out_dtype=torch.float32
+        ),
+        (16, 32),
+        (16, 1),
+    ),
     "lstm": (nn.LSTM(10, 4), X),
     "unsorted_top_k": (
         lambda x: x * 0 + torch.zeros_like(x).scatter(1, x.topk(3, sorted=False)[1], 1),
@@ -80,6 +88,7 @@ REFERENCES = {
         X,
         ((4, 7), 10),
     ),
+    "integer_powers": (lambda i: (2**i, i**i, (i - 3) ** 3), (X, 6)),
     "shift_by_tensor": (lambda i, n: i >> n, (X, 999), (X, 5)),
     "logic": (lambda x, y: ((x > 0) & (y <= 0.3), (x < y) | ~(x >= 1), (x > 0) ^ (y != 0)), X, Y),
     "choices": (lambda x, y: (x.where(y > 0, 0.1), x.clamp(-0.3, 0.4), x.clamp(y), x.max(y)), X, Y),

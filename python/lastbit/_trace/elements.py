@@ -105,7 +105,9 @@ def power(x: Operand, exponent: Operand) -> Value:
             parity = _remainder(exponent, 2)
             odd = where(elementwise("equal", parity, 1), negate(size), math.nan)
             size = where(elementwise("less", x, 0), where(logical_not(parity), size, odd), size)
-        return where(logical_not(exponent), 1.0, size)
+        size = where(logical_not(exponent), 1.0, size)
+        is_whole = exponent.is_integer and constant(x).is_integer
+        return elementwise("nearest", size) if is_whole else size
     x = constant(x)
     if exponent in (0.5, -0.5):
         return elementwise("sqrt" if exponent > 0 else "rsqrt", x)

@@ -9,7 +9,7 @@ from lastbit._trace.recognise import add, divide, multiply, product, subtract, t
 from lastbit._trace.reductions import count_of, greatest, mean_of
 from lastbit._trace.steps import assemble, canvas, constant, elementwise, rowwise, stored
 from lastbit._trace.table import lowers, result_of, type_name
-from lastbit._trace.values import Value
+from lastbit._trace.values import Refusal, Value
 
 Ints = Sequence[int]
 
@@ -35,6 +35,8 @@ def _add_product(start: Value, a: Value, b: Value, *, beta: float, alpha: float)
 def _scaled_matmul(
     a: Value, b: Value, a_scale: Value, b_scale: Value, bias: Value | None, *_unused: Any
 ) -> Value:
+    if a_scale.shape[1:] not in ((), (1,)) or b_scale.shape[:-1] not in ((), (1,)):
+        raise Refusal("has a rule only for scales by tensor or by row there")
     own = multiply(multiply(_matmul(a, b), a_scale), b_scale)
     return own if bias is None else add(own, bias)
 

@@ -93,7 +93,10 @@ def _lowered(call: Any, values: Mapping[Any, Any]) -> Any:
             keywords[spec.name] = value
         elif spec.name not in _PLACING:
             raise Refusal(f"has no rule for its argument {spec.name}")
-    return lowering(*positional, **keywords)
+    try:
+        return lowering(*positional, **keywords)
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"has no rule for that form of it ({error})") from error
 
 
 def _as_traced(result: Any, traced: Any, compute: str) -> Any:
