@@ -353,6 +353,19 @@ def test_axes_can_be_tied_and_batches_are():
     assert any(q.shape[1] != k.shape[1] for q, k in seen)
 
 
+def test_many_tensors_that_must_agree_are_found_quickly():
+    runs = []
+
+    def reference(tensors):
+        return sum(tensors)
+
+    cases = lastbit.like(reference, reference, ([normal(8, 8) for _ in range(20)],)).cases
+    fits = cases.own._fits
+    cases.own._fits = lambda shapes: runs.append(1) or fits(shapes)
+    assert [len(axis.factors) for axis in cases.own.axes.free] == [20, 20]
+    assert len(runs) < 150
+
+
 def test_inputs_stay_valid():
     def reference(logits, target, p):
         return F.cross_entropy(logits, target, ignore_index=-7, reduction="none"), (

@@ -14,6 +14,7 @@ Shapes = dict[str, tuple[int, ...]]
 Lengths = tuple[int, ...]
 
 _MOST_TRIES = 100
+_MOST_GROUPS = 45
 
 
 @dataclass
@@ -55,17 +56,20 @@ class Axis:
         return None
 
 
-def _groups_to_try(places: Sequence[Place], shapes: Shapes) -> Iterator[tuple[Place, ...]]:
+def _groups_to_try(places: Sequence[Place], shapes: Shapes) -> Iterator[Sequence[Place]]:
     """The likely groups of axes of one length, the smallest first."""
+
+    def distance(place: Place) -> int:
+        return len(shapes[place[0]]) - place[1]
+
+    # Axes that broadcast together stand equally far from the end.
+    aligned = [[own for own in places if distance(own) == end] for end in {*map(distance, places)}]
     for size in range(1, len(places) + 1):
-        groups = list(itertools.islice(itertools.combinations(places, size), 5000))
-        # Axes that broadcast together stand equally far from the end.
-        aligned = [
-            own for own in groups if len({axis - len(shapes[name]) for name, axis in own}) == 1
-        ]
-        yield from aligned
-        if len(groups) <= _MOST_TRIES // 2:
-            yield from (own for own in groups if own not in aligned)
+        pools = [*aligned, places]
+        for pool in (
+            own for own in pools if size == 1 or math.comb(len(own), size) <= _MOST_GROUPS
+        ):
+            yield from itertools.combinations(pool, size)
 
 
 class Axes:
@@ -137,7 +141,10 @@ class Axes:
                 if set(group) <= set(alike) and self._can_double(group):
                     found.append(list(group))
                     alike = [own for own in alike if own not in group]
-            left += [alike] * bool(alike)
+            if alike and self._can_double(alike):
+                found.append(alike)
+            elif alike:
+                left.append(alike)
         # What remains may go with axes of other lengths, or with one that can also grow alone.
         for size in (2, 3, 4):
             tries = (own for own in itertools.combinations(left + found, size) if own[0] in left)
