@@ -26,7 +26,8 @@ set_target_properties(lastbit PROPERTIES EXPORT_NAME cli)
 get_directory_property(reproducers DIRECTORY conformance DEFINITION LASTBIT_OPS)
 list(APPEND reproducers formula)
 list(TRANSFORM reproducers PREPEND lastbit-repro-)
-set_target_properties(${reproducers} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+set_target_properties(lastbit ${reproducers} PROPERTIES
+  INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 # A bundle needs this path, and adding it later would copy the library's table of names.
 set_target_properties(lastbit_shared PROPERTIES INSTALL_RPATH $ORIGIN)
 

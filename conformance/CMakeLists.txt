@@ -39,27 +39,27 @@ set_source_files_properties(formula/bound.cpp formula/element_rules.cpp formula/
   graph/row_errors.cpp
   PROPERTIES COMPILE_OPTIONS "${LASTBIT_VECTORISE_CHOICES}" SKIP_PRECOMPILE_HEADERS ON)
 
+# The programs share one copy of the library, which keeps them small and quick to link.
 function(lastbit_program name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE lastbit_conformance)
+  target_link_libraries(${name} PRIVATE lastbit_shared)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()
 
-lastbit_program(lastbit-worker worker/earlier_outputs.cpp
+# The Python package carries the worker without that library.
+add_executable(lastbit-worker worker/earlier_outputs.cpp
   worker/host_runtime.cpp worker/launch.cpp worker/main.cpp
   worker/module.cpp worker/placement.cpp worker/runtime_checks.cpp)
+target_link_libraries(lastbit-worker PRIVATE lastbit_conformance)
+set_target_properties(lastbit-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 lastbit_program(lastbit cli/main.cpp)
 add_dependencies(lastbit lastbit-worker)
 
 # What a user runs: the programs and their modules, without the tests.
 add_custom_target(programs DEPENDS lastbit lastbit-catalogue)
 foreach(op ${LASTBIT_OPS} formula)
-  # They share one copy of the library, and so link at once.
-  add_executable(lastbit-repro-${op} cli/repro_main.cpp)
-  target_link_libraries(lastbit-repro-${op} PRIVATE lastbit_shared)
-  target_include_directories(lastbit-repro-${op} PRIVATE ${PROJECT_SOURCE_DIR})
-  set_target_properties(lastbit-repro-${op} PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  lastbit_program(lastbit-repro-${op} cli/repro_main.cpp)
   target_compile_definitions(lastbit-repro-${op} PRIVATE LASTBIT_REPRO_OP="${op}")
   add_dependencies(programs lastbit-repro-${op})
 endforeach()
