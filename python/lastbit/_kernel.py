@@ -1,5 +1,6 @@
 """What a Python kernel is, and a back end made of several."""
 
+import functools
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -53,6 +54,13 @@ class Kernel:
     @property
     def limits(self) -> str:
         return declaration(self.sizes, self.without, self.features)
+
+
+def plain_name(function: Any) -> str:
+    """What a report calls a function, a partial of one, or a callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def host_processor() -> str:

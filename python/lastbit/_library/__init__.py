@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lastbit._kernel import Params
+from lastbit._kernel import Params, plain_name
 from lastbit._library._attention import SDPA
 from lastbit._library._beta import BETA
 from lastbit._library._calls import Adapted, Arguments, Caller, Library, Tensors
@@ -78,7 +78,7 @@ class Counterpart:
             return None
         named = replace(
             adapted.kernel,
-            name=_name_of(kernel),
+            name=plain_name(kernel),
             contract=adapted.kernel.contract or self.contract_for(args, kwargs),
             description=f"like {self.library.name}",
             sizes=limits.declared(),
@@ -87,12 +87,6 @@ class Counterpart:
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         return Arguments(self.library, args, kwargs, self.keywords)
-
-
-def _name_of(kernel: Any) -> str:
-    while isinstance(kernel, functools.partial):
-        kernel = kernel.func
-    return str(getattr(kernel, "__name__", type(kernel).__name__))
 
 
 def counterpart(reference: Any) -> Counterpart | None:

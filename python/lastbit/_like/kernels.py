@@ -1,6 +1,5 @@
 """Makes a function that is called as its reference is into a Kernel."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,17 +8,17 @@ import torch
 
 from lastbit._arrays import to_numpy, to_torch
 from lastbit._core import InputError
-from lastbit._kernel import Inputs, Kernel, Observed, Params
+from lastbit._kernel import Inputs, Kernel, Observed, Params, plain_name
 from lastbit._like.cases import Cases
 from lastbit._like.results import picked
 from lastbit._trace.arguments import Arguments
 from lastbit._trace.formula import may_overlap
 
 
-def _require_unchanged(name: str, before: Any, after: Any, outputs: Iterable[Any]) -> None:
+def _require_unchanged(name: str, before: bytes, after: Any, outputs: Iterable[Any]) -> None:
     """A kernel may write its result over an input."""
     results = [own for own in outputs if isinstance(own, torch.Tensor)]
-    is_same = to_numpy(before).tobytes() == to_numpy(after).tobytes()
+    is_same = before == to_numpy(after).tobytes()
     if not is_same and not any(may_overlap(after, own) for own in results):
         raise InputError(f"the kernel changed {name}, which the reference only reads")
 
@@ -42,9 +41,7 @@ class _Caller:
             for name, (device, needs_grad) in self._places.items()
         }
         changed = {own.source for own in self._outputs}
-        before = {
-            name: own.detach().clone() for name, own in tensors.items() if name not in changed
-        }
+        before = {name: inputs[name].tobytes() for name in tensors if name not in changed}
         returned = self._arguments.call(self.kernel, tensors)
         if returned is NotImplemented:
             return returned
@@ -86,14 +83,11 @@ def cases_of(
 
 
 def kernel_of(kernel: Callable[..., Any], cases: Cases) -> Kernel:
-    named = kernel
-    while isinstance(named, functools.partial):
-        named = named.func
     like = getattr(cases.reference, "__name__", type(cases.reference).__name__)
     return Kernel(
         "formula",
         _Caller(kernel, cases),
-        getattr(named, "__name__", type(named).__name__),
+        plain_name(kernel),
         description=f"like {like}, in PyTorch {torch.__version__}",
         cases=cases,
     )

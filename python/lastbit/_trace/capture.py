@@ -25,10 +25,7 @@ Flat = Callable[..., list[Any]]
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
-_FOR_EACH = " ".join(
-    f"_foreach_{name} _foreach_{name}_"
-    for name in ("add", "sub", "mul", "div", "lerp", "addcmul", "addcdiv", "sqrt", "neg", "maximum")
-)
+_FOR_EACH = ("add", "sub", "mul", "div", "lerp", "addcmul", "addcdiv", "sqrt", "neg", "maximum")
 
 
 def _for_each(name: str, tensors: Any, *given: Any, **named: Any) -> Any:
@@ -43,10 +40,11 @@ def _for_each(name: str, tensors: Any, *given: Any, **named: Any) -> Any:
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
+    names = [name + suffix for name in _FOR_EACH for suffix in ("", "_")]
+    packets = {name: getattr(torch.ops.aten, f"_foreach_{name}") for name in names}
     lists = {
-        getattr(packet, overload): functools.partial(_for_each, name.removeprefix("_foreach_"))
-        for name in _FOR_EACH.split()
-        for packet in [getattr(torch.ops.aten, name)]
+        getattr(packet, overload): functools.partial(_for_each, name)
+        for name, packet in packets.items()
         for overload in packet.overloads()
         if not overload.endswith("out")
     }

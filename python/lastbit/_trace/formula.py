@@ -37,13 +37,17 @@ class Formula:
     constants: dict[str, Any]
     """The inputs that the reference itself holds."""
     outputs: list[Output]
-    returned: int
     keys: list[str]
-    """Of each result that is in a dict."""
+    """One for each result, which is empty unless that is in a dict."""
 
     @property
     def format(self) -> str:
         return str(next(iter(self.inputs.values())).node.options["format"])
+
+    @property
+    def returned(self) -> int:
+        """How many results it has, or 0 if it only changes its arguments."""
+        return len(self.keys) if isinstance(self.outputs[0].source, int) else 0
 
     def refuse_aliases(self, tensors: Mapping[str, Any]) -> None:
         """A trace takes its arguments to be apart, which matters once it changes one."""
@@ -201,5 +205,4 @@ def trace(
         Output(own.name, own.type, without_last_rounding(own.value, own.type), own.source)
         for own in outputs
     ]
-    count = len(returned) if any(isinstance(own, Value) for own in returned) else 0
-    return Formula({first: inputs[first], **inputs}, constants, outputs, count, flat.keys)
+    return Formula({first: inputs[first], **inputs}, constants, outputs, flat.keys)
